@@ -1,0 +1,56 @@
+package memory
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"strconv"
+	"testing"
+
+	"github.com/weir/weir/quota"
+	"github.com/weir/weir/store"
+)
+
+func benchOne(b *testing.B, s *Store, q quota.Quota, keys int) {
+	op := store.Op{Quota: &q, Tally: store.NewTally(&q), Cost: 1}
+	names := make([]byte, 0, keys*12)
+	for i := range keys {
+		names = fmt.Appendf(names, "user-%07d", i)
+		op.Key = names[i*12:]
+		s.One(&op)
+	}
+	random := rand.NewPCG(1, 2)
+	b.ReportAllocs()
+	for b.Loop() {
+		i := random.Uint64() >> 32 * uint64(keys) >> 32
+		op.Key = names[i*12:][:12]
+		s.One(&op)
+	}
+	b.ReportMetric(float64(s.Stats().Bytes)/float64(keys), "B/key")
+}
+
+func BenchmarkOne(b *testing.B) {
+	window := quota.MustParse("1B/1h")
+	for _, q := range []quota.Quota{window, quota.MustParse("1k/1d").WithBurst(1e6), window.WithBurst(1e9)} {
+		for _, keys := range []int{1, 100_000, 1_000_000} {
+			b.Run(fmt.Sprintf("%s/%s/keys=%d", q.Algorithm, q, keys), func(b *testing.B) { benchOne(b, New(Options{}), q, keys) })
+		}
+	}
+}
+
+func BenchmarkDo(b *testing.B) {
+	s, q := New(Options{}), quota.MustParse("1B/1h")
+	ops := make([]store.Op, 3)
+	for i := range ops {
+		ops[i] = store.Op{Quota: &q, Tally: store.NewTally(&q, strconv.Itoa(i)), Cost: 1, Veto: 1, Unless: 1}
+	}
+	var name []byte
+	b.ReportAllocs()
+	for b.Loop() {
+		name = strconv.AppendInt(name[:0], rand.Int64N(33_000), 10)
+		for i := range ops {
+			ops[i].Key = name
+		}
+		s.Do(context.Background(), ops)
+	}
+}
