@@ -1,0 +1,112 @@
+package cond
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"cel.dev/cel-go/common/ast"
+)
+
+// compiler holds the state of one compilation.
+type compiler struct {
+	env     *Env
+	waiting []*fact // the facts being compiled, outermost first
+	tree    *ast.AST
+	expr    *Expr
+	tests   map[int64]*test // by the id of the call
+	errs    []Error
+}
+
+func (e *Env) compile(source string, waiting []*fact) (*Expr, []Error) {
+	c := &compiler{env: e, waiting: waiting, expr: &Expr{source: source}, tests: map[int64]*test{}}
+	if c.run(); c.errs == nil {
+		return c.expr, nil
+	}
+	// What a broken condition mentions is not unused.
+	for _, name := range word.FindAllString(blankStrings(source), -1) {
+		e.used[name] = true
+	}
+	slices.SortStableFunc(c.errs, func(a, b Error) int { return cmp.Compare(a.Offset, b.Offset) })
+	return nil, slices.Compact(c.errs)
+}
+
+// run takes the source through each stage, until one finds fault with it.
+func (c *compiler) run() {
+	checked := c.check(c.expr.source)
+	if c.errs != nil {
+		return
+	}
+	if c.survey(ast.NavigateAST(c.tree), false); c.errs != nil {
+		return
+	}
+	if c.checkCost(checked); c.errs != nil {
+		return
+	}
+	c.expr.root = c.lower(c.tree.Expr())
+	slices.Sort(c.expr.reads)
+	c.expr.reads = slices.Clone(slices.Compact(c.expr.reads))
+}
+
+func (c *compiler) fail(at ast.Expr, format string, args ...any) {
+	span, _ := c.tree.SourceInfo().GetOffsetRange(at.ID())
+	c.errs = append(c.errs, Error{Offset: max(int(span.Start), 0), Message: fmt.Sprintf(format, args...)})
+}
+
+// survey records the names that e uses and prepares its tests.
+func (c *compiler) survey(e ast.NavigableExpr, inLoop bool) {
+	var step ast.Expr
+	switch e.Kind() {
+	case ast.IdentKind:
+		c.use(e)
+	case ast.CallKind:
+		c.prepare(e)
+	case ast.ComprehensionKind:
+		loop := e.AsComprehension()
+		step = loop.LoopStep()
+		if inLoop {
+			c.fail(e, "a loop inside a loop costs too much; test the inner list with `in`, startsWithAny or glob")
+		}
+		if c.env.declares(loop.IterVar()) {
+			c.fail(e, "the loop variable %q hides an attribute, list or fact; give it another name", loop.IterVar())
+			return
+		}
+	default:
+	}
+	for _, child := range e.Children() {
+		c.survey(child, inLoop || step != nil && child.ID() == step.ID())
+	}
+}
+
+func (c *compiler) use(ident ast.Expr) {
+	name := ident.AsIdent()
+	c.env.used[name] = true
+	if slot, ok := c.env.slots[name]; ok {
+		c.expr.reads = append(c.expr.reads, slot)
+	}
+	ft := c.env.facts[name]
+	if ft == nil || slices.Contains(c.expr.facts, ft) {
+		return
+	}
+	if i := slices.Index(c.waiting, ft); i >= 0 {
+		var cycle []string
+		for _, link := range c.waiting[i:] {
+			cycle = append(cycle, link.name)
+		}
+		c.fail(ident, "fact %q depends on itself (%s -> %s); remove one of these uses", name, strings.Join(cycle, " -> "), name)
+		return
+	}
+	c.env.compileFact(ft, c.waiting)
+	c.expr.facts = append(c.expr.facts, ft)
+	c.expr.reads = append(c.expr.reads, ft.expr.reads...)
+}
+
+// slot returns the slot of the attribute that e names, if it names one.
+func (c *compiler) slot(e ast.Expr) (int, bool) {
+	if e.Kind() != ast.IdentKind {
+		return 0, false
+	}
+	slot, ok := c.env.slots[e.AsIdent()]
+	return slot, ok
+}

@@ -1,0 +1,46 @@
+package cond
+
+import (
+	"net/netip"
+	"slices"
+)
+
+// Frame is one request as conditions see it. Call Reset, fill in Values and Addr, then evaluate.
+// A Frame serves one goroutine at a time, and may be reused with any Env.
+type Frame struct {
+	Values []string   // by slot; the slot of ip holds Addr's canonical text, or ""
+	Addr   netip.Addr // the parsed ip, or zero
+
+	// Entries are current only if they carry the current stamp, so forgetting them all is one increment.
+	request uint64
+	facts   []outcome
+	lookup  uint64
+	visited []uint64 // by bucket of the Index being searched
+}
+
+type outcome struct {
+	request uint64
+	holds   bool
+	err     error
+}
+
+// Reset sizes and clears the frame for e and forgets its facts. It does not allocate when the frame is reused.
+func (f *Frame) Reset(e *Env) {
+	f.Values = resize(f.Values, e.width)
+	clear(f.Values)
+	f.Addr = netip.Addr{}
+	f.facts = resize(f.facts, len(e.facts))
+	f.request++
+}
+
+func resize[T any](s []T, n int) []T { return slices.Grow(s[:0], n)[:n] }
+
+// eval works the fact out at most once per frame.
+func (ft *fact) eval(f *Frame) (bool, error) {
+	o := &f.facts[ft.slot]
+	if o.request != f.request {
+		o.holds, o.err = ft.expr.root.eval(f)
+		o.request = f.request
+	}
+	return o.holds, o.err
+}

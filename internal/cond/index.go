@@ -1,0 +1,142 @@
+package cond
+
+import (
+	"slices"
+	"strings"
+)
+
+// Up to this many conditions, evaluating them all is quicker than a look-up.
+const tinySet = 4
+
+// Index finds the conditions that may hold for a request. It is immutable.
+type Index struct {
+	always  []int32 // positions with no guard
+	tables  []*table
+	buckets int // in all tables' segments
+}
+
+// table holds the positions that one attribute guards, by key.
+type table struct {
+	slot     int
+	equal    map[string][]int32
+	prefixes *radix[int32]
+	segments map[string]*bucket
+}
+
+type bucket struct {
+	id        int
+	positions []int32
+}
+
+// NewIndex indexes exprs by position. A nil entry is always true.
+func NewIndex(exprs []*Expr) *Index {
+	guards := make([]*guard, len(exprs))
+	uses := map[key]int{}
+	for i, x := range exprs {
+		if x != nil && x.root.guard != nil && len(exprs) > tinySet {
+			guards[i] = x.root.guard
+			guards[i].count(uses)
+		}
+	}
+	ix := &Index{}
+	for i, g := range guards {
+		if g == nil {
+			ix.always = append(ix.always, int32(i))
+			continue
+		}
+		keys, _ := g.choose(uses)
+		for _, k := range keys {
+			ix.add(k, int32(i))
+		}
+	}
+	return ix
+}
+
+func (ix *Index) add(k key, position int32) {
+	i := slices.IndexFunc(ix.tables, func(t *table) bool { return t.slot == k.slot })
+	if i < 0 {
+		i = len(ix.tables)
+		ix.tables = append(ix.tables, &table{slot: k.slot, equal: map[string][]int32{}, segments: map[string]*bucket{}})
+	}
+	switch t := ix.tables[i]; k.kind {
+	case isEqual:
+		t.equal[k.text] = append(t.equal[k.text], position)
+	case hasPrefix:
+		if t.prefixes == nil {
+			t.prefixes = &radix[int32]{}
+		}
+		t.prefixes.add(k.text, position)
+	case hasSegment:
+		if t.segments[k.text] == nil {
+			t.segments[k.text] = &bucket{id: ix.buckets}
+			ix.buckets++
+		}
+		b := t.segments[k.text]
+		b.positions = append(b.positions, position)
+	}
+}
+
+// Candidates appends to into, ascending and without repeats, a superset of the positions
+// whose Eval is true or an error.
+func (ix *Index) Candidates(f *Frame, into []int32) []int32 {
+	start := len(into)
+	for _, t := range ix.tables {
+		value := f.Values[t.slot]
+		if len(t.equal) > 0 {
+			into = appendFew(into, t.equal[value])
+		}
+		if t.prefixes != nil {
+			for positions := range t.prefixes.along(value) {
+				into = appendFew(into, positions)
+			}
+		}
+		if len(t.segments) > 0 {
+			into = ix.appendSegments(f, t, into)
+		}
+	}
+	if found := into[start:]; len(found) > 1 {
+		slices.Sort(found)
+		into = into[:start+len(slices.Compact(found))]
+	}
+	return merge(into, start, ix.always)
+}
+
+// appendFew is append without the call to memmove, which costs more than copying a position or two.
+func appendFew(into, positions []int32) []int32 {
+	for _, p := range positions {
+		into = append(into, p)
+	}
+	return into
+}
+
+// appendSegments takes each bucket once, so that a path which repeats a segment cannot multiply the work.
+func (ix *Index) appendSegments(f *Frame, t *table, into []int32) []int32 {
+	f.visited = resize(f.visited, ix.buckets)
+	f.lookup++
+	for segment := range strings.SplitSeq(f.Values[t.slot], "/") {
+		if segment == "" {
+			continue
+		}
+		if b := t.segments[segment]; b != nil && f.visited[b.id] != f.lookup {
+			f.visited[b.id] = f.lookup
+			into = appendFew(into, b.positions)
+		}
+	}
+	return into
+}
+
+// merge adds the ascending positions of more to those of into[start:], in place, from the back.
+func merge(into []int32, start int, more []int32) []int32 {
+	i := len(into) - 1
+	into = appendFew(into, more)
+	for j, to := len(more)-1, len(into)-1; j >= 0; to-- {
+		if i >= start && into[i] > more[j] {
+			into[to] = into[i]
+			i--
+		} else {
+			into[to] = more[j]
+			j--
+		}
+	}
+	return into
+}

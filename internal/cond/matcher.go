@@ -1,0 +1,163 @@
+package cond
+
+import (
+	"fmt"
+	"net/netip"
+	"regexp"
+	"regexp/syntax"
+	"strings"
+
+	"cel.dev/cel-go/common/operators"
+	"cel.dev/cel-go/common/overloads"
+
+	"github.com/weir/weir/internal/cidr"
+)
+
+// matcher is a prepared test of one string.
+type matcher struct {
+	match  func(string) bool
+	ranges *cidr.Set // if set, the same test for an address that is already parsed
+	guard  *guard    // holds for every string that matches
+	weight uint64    // work per byte of the string, in steps of a regular expression
+}
+
+func equalMatcher(text string, equal bool) *matcher {
+	if equal {
+		return &matcher{match: func(s string) bool { return s == text }, guard: keyGuard(isEqual, text)}
+	}
+	return &matcher{match: func(s string) bool { return s != text }}
+}
+
+func addressMatcher(text string, equal bool) (*matcher, error) {
+	p, err := cidr.Parse(text)
+	if err != nil {
+		return nil, err
+	}
+	if !p.IsSingleIP() {
+		return nil, fmt.Errorf("%q is a range, which no address equals; write ip.inRange(%[1]q)", text)
+	}
+	return equalMatcher(p.Addr().String(), equal), nil
+}
+
+func substringMatcher(function, text string) *matcher {
+	switch function {
+	case overloads.StartsWith:
+		return &matcher{match: func(s string) bool { return strings.HasPrefix(s, text) }, guard: keyGuard(hasPrefix, text)}
+	case overloads.EndsWith:
+		return &matcher{match: func(s string) bool { return strings.HasSuffix(s, text) }}
+	}
+	return &matcher{match: func(s string) bool { return strings.Contains(s, text) }, weight: 1}
+}
+
+func regexpMatcher(pattern string) (*matcher, error) {
+	invalid := func(err error) error {
+		return fmt.Errorf("%w; use RE2 syntax, which has no lookaround or backreferences", err)
+	}
+	parsed, err := syntax.Parse(pattern, syntax.Perl)
+	if err != nil {
+		return nil, invalid(err)
+	}
+	// The program's size is what matching costs: a{1000} is short to write and long to run.
+	program, err := syntax.Compile(parsed.Simplify())
+	if err != nil {
+		return nil, invalid(err)
+	}
+	re, err := regexp.Compile(pattern)
+	if err != nil {
+		return nil, invalid(err)
+	}
+	m := &matcher{match: re.MatchString, weight: uint64(len(program.Inst))}
+	if program.StartCond()&syntax.EmptyBeginText != 0 {
+		prefix, _ := re.LiteralPrefix()
+		m.guard = keyGuard(hasPrefix, prefix)
+	}
+	return m, nil
+}
+
+// list is a named or inline list of constants.
+type list struct {
+	name     string // "" if inline
+	values   []string
+	longest  uint64
+	prepared map[string]func() (*matcher, error) // by function, so that conditions share one set
+}
+
+func newList(name string, values []string) *list {
+	l := &list{name: name, values: values, prepared: map[string]func() (*matcher, error){}}
+	for _, v := range values {
+		l.longest = max(l.longest, uint64(len(v)))
+	}
+	return l
+}
+
+var listMatchers = map[string]func([]string) (*matcher, error){
+	operators.In: setMatcher, startsWithAny: prefixMatcher, inRange: rangeMatcher, glob: globMatcher,
+}
+
+func (l *list) matcher(function string) (*matcher, error) {
+	if l.prepared[function] == nil {
+		m, err := listMatchers[function](l.values)
+		if err != nil && l.name != "" {
+			err = fmt.Errorf("in list %s: %w", l.name, err)
+		}
+		l.prepared[function] = func() (*matcher, error) { return m, err }
+	}
+	return l.prepared[function]()
+}
+
+// prepareLists returns a matcher that holds if function does for any of the lists.
+func prepareLists(function string, lists []*list) (*matcher, error) {
+	first, err := lists[0].matcher(function)
+	if err != nil || len(lists) == 1 {
+		return first, err
+	}
+	rest, err := prepareLists(function, lists[1:])
+	if err != nil {
+		return nil, err
+	}
+	return &matcher{
+		match:  func(s string) bool { return first.match(s) || rest.match(s) },
+		guard:  anyOf([]*guard{first.guard, rest.guard}),
+		weight: first.weight + rest.weight,
+	}, nil
+}
+
+func setMatcher(values []string) (*matcher, error) {
+	set := make(map[string]struct{}, len(values))
+	for _, v := range values {
+		set[v] = struct{}{}
+	}
+	return &matcher{match: func(s string) bool { _, ok := set[s]; return ok }, guard: keyGuard(isEqual, values...)}, nil
+}
+
+func prefixMatcher(prefixes []string) (*matcher, error) {
+	var tree radix[struct{}]
+	for _, p := range prefixes {
+		tree.add(p, struct{}{})
+	}
+	match := func(s string) bool {
+		for range tree.along(s) {
+			return true
+		}
+		return false
+	}
+	return &matcher{match: match, guard: keyGuard(hasPrefix, prefixes...)}, nil
+}
+
+func rangeMatcher(texts []string) (*matcher, error) {
+	ranges := make([]netip.Prefix, len(texts))
+	for i, text := range texts {
+		var err error
+		if ranges[i], err = cidr.Parse(text); err != nil {
+			return nil, err
+		}
+	}
+	set := cidr.NewSet(ranges)
+	return &matcher{ranges: set, match: func(s string) bool {
+		if s == "" {
+			return false // spares the allocation of an error
+		}
+		addr, err := netip.ParseAddr(s)
+		return err == nil && set.Contains(addr)
+	}}, nil
+}
