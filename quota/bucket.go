@@ -20,22 +20,39 @@ func (q *Quota) drainTime(s State, units int64) int64 {
 }
 
 func (q *Quota) refundBucket(s State, cost int64, receipt Time) State {
-	if receipt > s.Time {
-		cost -= max(q.drain(s, receipt).Used-q.Capacity(), 0)
-	} else if receipt != 0 && q.drain(State{Time: receipt, Used: q.Capacity()}, s.Time).Used == 0 {
+	back := State{Used: cost}
+	switch {
+	case receipt < 0 || receipt > s.Time:
+		// What has drained since due may have been spent again, and later debts
+		// were scheduled on top of this one. Neither can be returned.
+		due := max(receipt, -receipt)
+		back = q.Advance(State{Time: due, Used: cost}, s.Time)
+		back.Used -= max(q.Advance(s, due).Used-q.Capacity(), 0)
+	case receipt != 0 && q.drain(State{Time: receipt, Used: q.Capacity()}, s.Time).Used == 0:
 		return s
 	}
-	if cost >= s.Used {
+	if back.Used <= 0 {
+		return s
+	}
+	s.Used, s.Part = s.Used-back.Used, s.Part-back.Part
+	if s.Part < 0 {
+		s.Used, s.Part = s.Used+1, s.Part+q.period()
+	}
+	if s.Used <= 0 {
 		return State{Time: s.Time}
 	}
-	s.Used -= max(cost, 0)
 	return s
 }
 
+// Reserved is the receipt of a token bucket's charge that was to be used at
+// due. Its refund, before or after due, never lets a later burst exceed the capacity.
+func Reserved(due Time) Time { return -due }
+
 // Overdraft returns a token bucket that admits whatever q would admit within
-// wait, by going into debt. Due tells when the charge may then be used.
+// wait, and at most one unit more, by going into debt. Due tells when the charge
+// may then be used. The result is for charging only and need not pass Validate.
 func (q *Quota) Overdraft(wait time.Duration) Quota {
-	extra, _ := mulDiv(q.Limit, min(wait, MaxPeriod).Microseconds(), q.period()-1, q.period())
+	extra, _ := mulDiv(q.Limit, min(max(wait, 0), MaxPeriod).Microseconds(), q.period()-1, q.period())
 	return q.WithBurst(q.Capacity() + min(extra, MaxAmount))
 }
 

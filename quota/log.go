@@ -35,6 +35,9 @@ func (q *Quota) View(l *Log, now Time, cost int64) State {
 func (q *Quota) Record(l *Log, now, at Time, cost int64) {
 	live := q.firstLive(l, now)
 	l.Lapsed, l.Hits = l.totalBefore(live), l.Hits[live:]
+	if cost == 0 {
+		return
+	}
 	n := len(l.Hits)
 	// Any larger cost is over every limit a log can have.
 	total := l.totalBefore(n) + min(cost, MaxLogLimit+1)

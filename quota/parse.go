@@ -19,8 +19,8 @@ const (
 
 var (
 	limitForm    = regexp.MustCompile(`(?i)^(.+?) ?(?:r|reqs?|requests?)?(?: ?/ ?| (?:per|every|each|an?|in) )(.+)$`)
-	perUnitForm  = regexp.MustCompile(`(?i)^(.+?) ?[rq]p([smhd])$`)
-	amountForm   = regexp.MustCompile(`(?i)^(\d+|\d{1,3}(?:[,_' ]\d{3})+)(?:\.(\d+))? ?(k|m|b|bn|g|t|thousand|million|billion|trillion)?$`)
+	perUnitForm  = regexp.MustCompile(`^(.+?) ?[rq]p([smhd])$`)
+	amountForm   = regexp.MustCompile(`^(\d+|[1-9]\d{0,2}(?:[,_' ]\d{3})+)(?:\.(\d+))? ?(k|m|b|bn|g|t|thousand|million|billion|trillion)?$`)
 	periodPart   = regexp.MustCompile(`^(\d+(?:\.\d+)?)? ?(\pL+) ?`)
 	amountScales = map[string]int64{
 		"": 1, "k": 1e3, "thousand": 1e3, "m": 1e6, "million": 1e6,
@@ -44,7 +44,7 @@ var units = []unit{
 	{time.Minute, 0, []string{"m", "min", "mins", "minute", "minutes"}},
 	{time.Second, 0, []string{"s", "sec", "secs", "second", "seconds"}},
 	{time.Millisecond, 0, []string{"ms", "msec", "millisecond", "milliseconds"}},
-	{time.Microsecond, 0, []string{"us", "µs", "microsecond", "microseconds"}},
+	{time.Microsecond, 0, []string{"us", "\u00b5s", "\u03bcs", "microsecond", "microseconds"}},
 }
 
 // Parse reads a limit as people type it, in any letter case: "100/1m",
@@ -92,11 +92,11 @@ func ParseAmount(text string) (int64, error) {
 	if err != nil {
 		return 0, err
 	}
-	parts := amountForm.FindStringSubmatch(text)
+	parts := amountForm.FindStringSubmatch(strings.ToLower(text))
 	if parts == nil {
 		return 0, fmt.Errorf("%q is not an amount; write a whole number that is not negative, such as 1500, 1,500 or 1.5k", text)
 	}
-	whole, fraction, scale := parts[1], parts[2], amountScales[strings.ToLower(parts[3])]
+	whole, fraction, scale := parts[1], parts[2], amountScales[parts[3]]
 	if scale == 1 && len(fraction) == 3 {
 		return 0, fmt.Errorf("%q is ambiguous: the point may mark thousands or a fraction; write the number without it", text)
 	}
@@ -182,10 +182,10 @@ func scaled(decimal string, by int64) *big.Rat {
 	return n.Mul(n, big.NewRat(by, 1))
 }
 
-// tidy folds every run of white space, no-break spaces too, to one space.
+// tidy drops a byte order mark and folds every run of white space, no-break spaces too, to one space.
 func tidy(text string) (string, error) {
 	if len(text) > maxText {
 		return "", errors.New("the text is too long for a limit; write one such as 100/1m")
 	}
-	return strings.Join(strings.Fields(text), " "), nil
+	return strings.Join(strings.Fields(strings.TrimPrefix(text, "\ufeff")), " "), nil
 }

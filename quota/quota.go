@@ -109,7 +109,8 @@ func (q *Quota) Capacity() int64 {
 	return q.Limit
 }
 
-// WorstCase is the most that one key can be admitted in any span of one Period.
+// WorstCase is the most that one key can be admitted in any span of one Period
+// (for Calendar windows, of the shortest window).
 func (q *Quota) WorstCase() int64 {
 	switch {
 	case q.Limit == 0 || q.Algorithm == SlidingLog:
@@ -144,6 +145,8 @@ func (q *Quota) Validate() error {
 		return fmt.Errorf("limit %d is out of range; write 0 to %d, or unlimited", q.Limit, int64(MaxAmount))
 	case q.Period < MinPeriod || q.Period > MaxPeriod || q.Period%time.Microsecond != 0:
 		return fmt.Errorf("period %s is out of range; write 1ms to 10 years, in whole microseconds", q.Period)
+	case q.Months < 0 || q.Months > maxMonths || q.Months > 0 && q.Period != nominalLength(q.Months):
+		return fmt.Errorf("period %s does not go with %d months; let Parse set both", q.Period, q.Months)
 	case q.Algorithm > SlidingLog || q.Align > Calendar:
 		return fmt.Errorf("no such algorithm or alignment: %s, %s", q.Algorithm, q.Align)
 	case q.Burst < 0 || q.Burst > MaxAmount:

@@ -137,19 +137,22 @@ func (q *Quota) Reset(s State, now Time) time.Duration {
 // Refund returns cost to the window named by the receipt, or to the current one
 // if the receipt is 0. A window that has ended gets nothing back.
 //
-// A bucket's window is the time it takes to refill. A bucket's receipt may lie
-// ahead, at the instant a debt falls due; then whatever later debts have been
-// scheduled on top of it is not returned.
+// A bucket's window is the time it takes to refill. A bucket's receipt that lies
+// ahead, at the instant a debt falls due, is taken as Reserved.
 func (q *Quota) Refund(s State, now Time, cost int64, receipt Time) State {
+	held := s.Used + s.Part
 	switch {
 	case q.Algorithm == TokenBucket:
 		return q.refundBucket(s, cost, receipt)
-	case q.Algorithm == SlidingWindow && now < s.Time-q.period():
-		// Booked ahead: room made here would be open to callers who did not wait.
 	case receipt == 0 || receipt == s.Time:
 		s.Used = max(s.Used-cost, 0)
 	case q.Algorithm == SlidingWindow && receipt == s.Time-q.period():
 		s.Part = max(s.Part-cost, 0)
+	}
+	if q.Algorithm == SlidingWindow && now < s.Time-q.period() {
+		// Booked ahead: room below the limit would be open at once to callers who
+		// did not wait, so it is held by the count that fades when the window opens.
+		s.Part = max(s.Part, min(held, q.Limit)-s.Used)
 	}
 	return s
 }
