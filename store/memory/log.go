@@ -27,3 +27,28 @@ func copyLog(l *quota.Log) *hitLog {
 	n := roomFor(len(l.Hits))
 	return &hitLog{quota.Log{Lapsed: l.Lapsed, Hits: append(make([]quota.Hit, 0, n), l.Hits...)}, n}
 }
+
+func (*hitLog) kind() frameKind { return logFrame }
+
+func (l *hitLog) appendTo(b []byte) []byte {
+	b = le.AppendUint32(le.AppendUint64(b, uint64(l.Lapsed)), uint32(len(l.Hits)))
+	for _, hit := range l.Hits {
+		b = le.AppendUint64(le.AppendUint64(b, uint64(hit.Time)), uint64(hit.Total))
+	}
+	return b
+}
+
+func readLog(b []byte) (_ blob, rest []byte, ok bool) {
+	const head = 12
+	if len(b) < head || int64(le.Uint32(b[8:])) > int64(len(b)-head)/hitBytes {
+		return nil, nil, false
+	}
+	n := int(le.Uint32(b[8:]))
+	l := &hitLog{quota.Log{Lapsed: int64(le.Uint64(b)), Hits: make([]quota.Hit, n)}, n}
+	b = b[head:]
+	for i := range l.Hits {
+		l.Hits[i] = quota.Hit{Time: int64(le.Uint64(b)), Total: int64(le.Uint64(b[8:]))}
+		b = b[hitBytes:]
+	}
+	return l, b, true
+}

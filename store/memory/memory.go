@@ -15,6 +15,7 @@ import (
 	"crypto/rand"
 	"encoding/binary"
 	"hash/maphash"
+	"log/slog"
 	"math/bits"
 	mathrand "math/rand/v2"
 
@@ -40,6 +41,8 @@ type Options struct {
 	// Clock tells the time. It is called concurrently, and must not call the
 	// store. Nil means the system's clock, without its backward steps.
 	Clock func() quota.Time
+	// Logger is told of trouble with the state file. Nil means slog.Default.
+	Logger *slog.Logger
 }
 
 // Store is a store.Store in memory. It is safe for concurrent use.
@@ -48,8 +51,7 @@ type Store struct {
 	clock  clock
 	seeds  [2]maphash.Seed
 	secret [32]byte
-	// saved says that hashes must mean the same to the next process.
-	saved bool
+	saver  *saver // nil unless the store has a file
 }
 
 var _ store.Store = (*Store)(nil)
@@ -170,7 +172,7 @@ func (s *Store) shardOf(k key) int { return int(k.lo) & (len(s.shards) - 1) }
 
 func (s *Store) hash(op *store.Op) key {
 	var hi, lo uint64
-	if s.saved {
+	if s.saver != nil { // maphash is faster, but its seeds cannot be saved
 		hi, lo = siphash.Hash128(binary.LittleEndian.Uint64(s.secret[:]), binary.LittleEndian.Uint64(s.secret[8:]), op.Key)
 	} else {
 		hi, lo = maphash.Bytes(s.seeds[0], op.Key), maphash.Bytes(s.seeds[1], op.Key)

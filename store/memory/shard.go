@@ -21,12 +21,20 @@ type shard struct {
 	// stuckAt is the second in which a search for room last found little.
 	stuckAt           int64
 	evictions, noRoom int64
+
+	// gone lists, if tracked, the forgotten keys that the file may still hold.
+	// When it grows too long it is given up, and lost asks for a new file.
+	gone          []key
+	tracked, lost bool
 }
 
 // blob is state too large for a slot. The slot still holds its expiry and fill.
 type blob interface {
 	// bytes changes only by way of shard.setBlob.
 	bytes() int64
+	// kind and appendTo give the blob's record in the state file, which blobReaders reads.
+	kind() frameKind
+	appendTo([]byte) []byte
 }
 
 func (sh *shard) bytes() int64 { return int64(len(sh.slots))*slotBytes + sh.blobBytes }
@@ -74,6 +82,12 @@ func (sh *shard) vacate(s *slot) {
 // forget clears a key that has not expired.
 func (sh *shard) forget(s *slot) {
 	sh.vacate(s)
+	if len(sh.gone) > len(sh.slots)+1024 {
+		sh.gone, sh.lost = nil, true
+	}
+	if sh.tracked {
+		sh.gone = append(sh.gone, s.key())
+	}
 }
 
 // makeRoom tries to fit in that many more keys (0 or 1) and bytes of blobs.
@@ -120,6 +134,18 @@ func (sh *shard) refit(keys int, bytes int64) bool {
 	}
 	sh.resize(min(max(n, least), most), most)
 	return true
+}
+
+// trim evicts down to the budget, and reports whether that was enough.
+func (sh *shard) trim() bool {
+	for sh.bytes() > sh.budget && !sh.refit(0, 0) {
+		before := sh.count
+		if sh.evict(0); sh.count == before {
+			sh.shrink(sh.count)
+			break
+		}
+	}
+	return sh.bytes() <= sh.budget
 }
 
 // shrink gives back memory, leaving room for keys in all.

@@ -77,7 +77,7 @@ const minSlots = 8
 // holds is the most keys for a number of slots, a load of 0.82; slotsFor is its inverse.
 func holds(slots int) int { return int(int64(slots) * 105 / 128) }
 
-func slotsFor(keys int) int { return max(int(int64(keys)*128/105)+1, minSlots) }
+func slotsFor(keys int) int { return max(int((int64(keys)*128+104)/105), minSlots) }
 
 // probe returns k's slot, or the empty one where it belongs.
 func (t *table) probe(k key) *slot {
