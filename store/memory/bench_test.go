@@ -54,3 +54,30 @@ func BenchmarkDo(b *testing.B) {
 		s.Do(context.Background(), ops)
 	}
 }
+
+func BenchmarkOneSaved(b *testing.B) {
+	benchOne(b, mustOpen(b, b.TempDir(), Options{}), quota.MustParse("1B/1h"), 100_000)
+}
+
+func BenchmarkOneEvicting(b *testing.B) {
+	s, op := New(Options{MaxBytes: 4 << 20}), opOn(hourly, 0, 1)
+	for key := int64(0); b.Loop(); key++ {
+		op.Key = strconv.AppendInt(op.Key[:0], key, 10)
+		s.One(&op)
+	}
+}
+
+func BenchmarkSaveMillion(b *testing.B) {
+	s, _ := openCopy(b, savedState(b, 1_000_000), Options{})
+	check(s.Close())
+	for b.Loop() {
+		check(s.saver.rewrite(""))
+	}
+}
+
+func BenchmarkLoadMillion(b *testing.B) {
+	dir := dirWith(b, savedState(b, 1_000_000))
+	for b.Loop() {
+		check(must(Open(dir, Options{})).Close())
+	}
+}
