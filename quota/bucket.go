@@ -23,15 +23,15 @@ func (q *Quota) refundBucket(s State, cost int64, receipt Time) State {
 	back := State{Used: cost}
 	switch {
 	case receipt < 0 || receipt > s.Time:
-		// What has drained since due may have been spent again, and later debts
-		// were scheduled on top of this one. Neither can be returned.
+		// Later debts keep their times, and only an unbroken debt remembers them.
+		// Returning part, as x/time/rate does, would need one more number in State.
 		due := max(receipt, -receipt)
+		if q.Advance(s, due).Used > q.Capacity() {
+			return s
+		}
+		// What has drained since due may have been spent again.
 		back = q.Advance(State{Time: due, Used: cost}, s.Time)
-		back.Used -= max(q.Advance(s, due).Used-q.Capacity(), 0)
 	case receipt != 0 && q.drain(State{Time: receipt, Used: q.Capacity()}, s.Time).Used == 0:
-		return s
-	}
-	if back.Used <= 0 {
 		return s
 	}
 	s.Used, s.Part = s.Used-back.Used, s.Part-back.Part
@@ -45,7 +45,8 @@ func (q *Quota) refundBucket(s State, cost int64, receipt Time) State {
 }
 
 // Reserved is the receipt of a token bucket's charge that was to be used at
-// due. Its refund, before or after due, never lets a later burst exceed the capacity.
+// due. Its refund, before or after due, never lets a later burst exceed the
+// capacity, and so returns nothing while a later debt is outstanding.
 func Reserved(due Time) Time { return -due }
 
 // Overdraft returns a token bucket that admits whatever q would admit within

@@ -39,9 +39,15 @@ type State struct {
 // than the state's own time changes nothing. The other methods take a state
 // that has been advanced to their now; for a sliding log, one from View.
 func (q *Quota) Advance(s State, now Time) State {
-	switch {
-	case now < s.Time:
+	if now < s.Time {
 		return s
+	}
+	return q.turn(s, now)
+}
+
+// turn is apart from Advance so that the compiler inlines the test above.
+func (q *Quota) turn(s State, now Time) State {
+	switch {
 	case q.Algorithm == TokenBucket:
 		return q.drain(s, now)
 	case q.Algorithm == SlidingWindow && s.Used > 0 && now < s.Time+q.period():
@@ -166,6 +172,9 @@ func mulDiv(a, b, c, d int64) (quo, rem int64) {
 	lo, carry := bits.Add64(lo, uint64(c), 0)
 	if hi += carry; hi >= uint64(d) {
 		return math.MaxInt64, 0
+	}
+	if hi == 0 && lo < uint64(d) {
+		return 0, int64(lo) // the usual case for a busy bucket, and no division
 	}
 	uq, ur := bits.Div64(hi, lo, uint64(d))
 	return int64(min(uq, math.MaxInt64)), int64(ur)

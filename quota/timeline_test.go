@@ -101,8 +101,8 @@ func TestRefundOfAReservation(t *testing.T) {
 		want      quota.State
 	}{
 		"the last debt comes back":        {quota.State{Used: 7}, 1, 2 * second, quota.State{Used: 6}},
-		"later debts are kept":            {quota.State{Used: 9}, 3, 3 * second, quota.State{Used: 7}},
-		"and at the instant it falls due": {quota.State{Used: 6}, 3, 0, quota.State{Used: 4}},
+		"not with a later one on top":     {quota.State{Used: 9}, 3, 3 * second, quota.State{Used: 9}},
+		"nor at the instant it falls due": {quota.State{Used: 6}, 3, 0, quota.State{Used: 6}},
 		"what has drained is kept":        {quota.State{Used: 5}, 3, -1500 * ms, quota.State{Used: 4, Part: 500 * ms}},
 		"nobody else has spent":           {quota.State{Used: 1, Part: 10}, 1, -10, quota.State{}},
 		"all of it has drained":           {quota.State{Used: 5}, 3, -3 * second, quota.State{Used: 5}},

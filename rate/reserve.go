@@ -36,9 +36,9 @@ type Reservation struct {
 // Delay is how long from now to wait before acting.
 func (res *Reservation) Delay() time.Duration { return max(time.Until(res.due), 0) }
 
-// Cancel says that the reservation will not be used, and returns as much of its
-// cost as others can spend without exceeding the limit. Later reservations keep
-// their times. Only the first call has an effect.
+// Cancel says that the reservation will not be used, and returns its cost, less
+// any that the tally cannot show is safe to spend again. Later reservations keep
+// their times, so the last in line gets most back. Only the first call has an effect.
 func (res *Reservation) Cancel() {
 	if !res.held.Swap(false) {
 		return

@@ -67,6 +67,18 @@ func TestCancelWorksOnce(t *testing.T) {
 	})
 }
 
+func TestCancelsOutOfOrderDoNotForgetALaterReservation(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := newLimiter(t, quota.MustParse("1/1s").WithBurst(3))
+		first, second, third := reserve(t, l, 1), reserve(t, l, 3), reserve(t, l, 1)
+		second.Cancel()
+		first.Cancel()
+		if burst := reserve(t, l, 3); burst.Delay() < third.Delay()+time.Second {
+			t.Errorf("1 unit goes after %s, and 3 more after %s", third.Delay(), burst.Delay())
+		}
+	})
+}
+
 func TestWait(t *testing.T) {
 	for _, most := range []time.Duration{0, time.Hour} {
 		eachAlgorithm(t, "2/1m", func(t *testing.T, q quota.Quota) {
@@ -158,8 +170,8 @@ func conform(t *testing.T, q quota.Quota, uses []use) {
 			gap, most := last.at.Sub(first.at), q.WorstCase()
 			switch {
 			case q.Algorithm == quota.TokenBucket:
-				// A delay is rounded up to the microsecond.
-				most = q.Capacity() + q.Limit*int64(gap+time.Microsecond-1)/int64(q.Period)
+				// A delay is rounded up to the microsecond, and so is the time a Cancel counts from.
+				most = q.Capacity() + q.Limit*int64(gap+2*time.Microsecond)/int64(q.Period)
 			case gap >= q.Period:
 				continue
 			case q.Align == quota.Clock && first.at.Truncate(q.Period).Equal(last.at.Truncate(q.Period)), gap == 0:
@@ -177,7 +189,7 @@ func conform(t *testing.T, q quota.Quota, uses []use) {
 func TestReservationsNeverExceedTheLimit(t *testing.T) {
 	eachAlgorithm(t, "1/1s", func(t *testing.T, q quota.Quota) {
 		s := memory.New(memory.Options{})
-		for seed := range uint64(600) {
+		for seed := range uint64(2000) {
 			r := rand.New(rand.NewPCG(seed, 1))
 			switch q.Limit = 1 + r.Int64N(8); q.Algorithm {
 			case quota.TokenBucket:
