@@ -155,6 +155,19 @@ func TestRewriteUnderTraffic(t *testing.T) {
 	expectSameTallies(t, mustOpen(t, dir, Options{}), s)
 }
 
+func TestChangesDuringARewriteReachBothFiles(t *testing.T) {
+	s := mustOpen(t, t.TempDir(), Options{})
+	check(s.Close()) // the test drives the saver
+	draft := stateFile{path: s.saver.draftPath()}
+	check(s.saver.writeDraft(&draft, true))
+	spend(s, hourly, 0, 100, 1)
+	check(s.saver.appendChanges(&draft))
+	for _, path := range []string{draft.path, s.saver.file.path} {
+		crashed, _ := openCopy(t, must(os.ReadFile(path)), Options{})
+		expect(t, "keys in "+path, having(crashed, hourly, 0, 100, 1), 100)
+	}
+}
+
 func TestRemovedFileIsWrittenAgain(t *testing.T) {
 	dir := t.TempDir()
 	s := mustOpen(t, dir, Options{})

@@ -116,7 +116,8 @@ func (l *loader) restoreFrame(kind frameKind, records []byte, at int64) error {
 	if kind > slotFrame && blobReaders[kind] == nil {
 		return fmt.Errorf("it has records of kind %d: %w", kind, errNewerFormat)
 	}
-	for ok := true; len(records) > 0; {
+	for len(records) > 0 {
+		var ok bool
 		if records, ok = l.restoreRecord(kind, records); !ok {
 			l.damaged("the frame at byte %d has a record that makes no sense", at)
 			break

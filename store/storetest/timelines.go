@@ -116,6 +116,11 @@ var timelines = []testCase{
 			r.charge(fixed, 1).refuses(hour - since)
 		}
 	}},
+	{"ended window is kept for a clock that steps back", func(r *rig) {
+		r.charge(fixed, 10).admits(0)
+		r.at(hour+900*time.Millisecond).peek(fixed, 1).leaves(10)
+		r.at(hour-tick).charge(fixed, 1).refuses(tick)
+	}},
 	{"shortest and longest periods", func(r *rig) {
 		for _, period := range []time.Duration{quota.MinPeriod, quota.MaxPeriod} {
 			q := window(1, period)
