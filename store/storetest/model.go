@@ -100,6 +100,9 @@ func (g *traffic) op(now quota.Time) store.Op {
 	}
 	if past := g.receipts[nameOf(&op)]; op.Kind == store.Refund && len(past) > 0 && g.IntN(4) > 0 {
 		op.At = past[max(len(past)-1-g.IntN(3), 0)]
+		if q.Algorithm == quota.TokenBucket && g.IntN(2) == 0 {
+			op.At = quota.Reserved(op.At + g.Int64N(6*hour.Microseconds()))
+		}
 	} else if op.Kind.Judged() && g.IntN(20) == 0 {
 		op.At = now + g.Int64N(day.Microseconds())
 	}

@@ -183,6 +183,15 @@ var timelines = []testCase{
 		r.do(store.Charge, sliding, 5, r.instant(90*minute)).admits(0)
 		r.at(30*minute).charge(sliding, 1).refuses(hour + tick)
 	}},
+	{"reservation returns only when last in line", func(r *rig) {
+		deep := bucket.Overdraft(5 * minute)
+		r.charge(deep, 12).admits(3)
+		r.charge(deep, 1).admits(2)
+		r.refund(bucket, 2, quota.Reserved(r.instant(2*minute)))
+		r.charge(bucket, 1).refuses(4 * minute)
+		r.refund(bucket, 1, quota.Reserved(r.instant(3*minute)))
+		r.charge(bucket, 1).refuses(3 * minute)
+	}},
 	{"bucket in debt", func(r *rig) {
 		r.charge(bucket, 10).admits(0)
 		debt := r.charge(bucket.Overdraft(5*minute), 3).admits(2)
