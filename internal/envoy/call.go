@@ -1,0 +1,98 @@
+package envoy
+
+import (
+	"bytes"
+	"errors"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/encoding"
+	"google.golang.org/grpc/mem"
+	"google.golang.org/grpc/status"
+
+	"github.com/weir/weir/internal/envoy/rls"
+)
+
+// call is the reusable memory of one ShouldRateLimit.
+type call struct {
+	request rls.Request
+	// malformed is kept from grpc-go, which would report it as INTERNAL.
+	malformed error
+	response  rls.Response
+	wire      []byte
+
+	// timer aborts stream if the request is late, then closes aborted. A deadline
+	// on each call's context would do the same at several times the cost.
+	timer   *time.Timer
+	stream  grpc.ServerStream
+	aborted chan struct{}
+}
+
+var errLate = errors.New("the request did not arrive in time")
+
+func newCall() any { return &call{aborted: make(chan struct{})} }
+
+func (s *Server) handle(_ any, stream grpc.ServerStream) error {
+	c := s.calls.Get().(*call)
+	if err := c.receive(stream); err != nil {
+		return err
+	}
+	defer s.calls.Put(c)
+	if c.malformed != nil {
+		return status.Error(codes.InvalidArgument, c.malformed.Error())
+	}
+	if err := s.ShouldRateLimit(stream.Context(), &c.request, &c.response); err != nil {
+		return err
+	}
+	return stream.SendMsg(c)
+}
+
+// receive reads the request. After an error, c cannot be used again.
+func (c *call) receive(stream grpc.ServerStream) error {
+	c.stream = stream
+	if c.timer == nil {
+		c.timer = time.AfterFunc(slowClient, c.abort)
+	} else {
+		c.timer.Reset(slowClient)
+	}
+	err := stream.RecvMsg(c)
+	if !c.timer.Stop() {
+		<-c.aborted
+		return errLate
+	}
+	c.stream = nil
+	return err
+}
+
+// abort ends the stream: a SendMsg that fails does so, and may run beside RecvMsg.
+func (c *call) abort() {
+	_ = c.stream.SendMsg(errLate)
+	close(c.aborted)
+}
+
+// codec reads and writes calls, and leaves other messages to the stock codec.
+type codec struct{ encoding.CodecV2 }
+
+func (c codec) Unmarshal(data mem.BufferSlice, v any) error {
+	into, ok := v.(*call)
+	if !ok {
+		return c.CodecV2.Unmarshal(data, v)
+	}
+	buffer := data.MaterializeToBuffer(mem.DefaultBufferPool())
+	into.malformed = into.request.Unmarshal(buffer.ReadOnlyData())
+	buffer.Free()
+	return nil
+}
+
+func (c codec) Marshal(v any) (mem.BufferSlice, error) {
+	switch v := v.(type) {
+	case *call:
+		v.wire = v.response.Append(v.wire[:0])
+		// The transport writes the bytes after the call has been reused.
+		return mem.BufferSlice{mem.SliceBuffer(bytes.Clone(v.wire))}, nil
+	case error:
+		return nil, v
+	}
+	return c.CodecV2.Marshal(v)
+}
