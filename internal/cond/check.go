@@ -30,6 +30,9 @@ func (c *compiler) check(source string) *cel.Ast {
 		return nil
 	}
 	c.tree = parsed.NativeRep()
+	if c.checkLoops(); c.errs != nil {
+		return nil
+	}
 	checked, issues := c.env.cel.Check(parsed)
 	if issues.Err() != nil {
 		byID := map[int64]ast.NavigableExpr{}

@@ -9,6 +9,8 @@ import (
 	"cel.dev/cel-go/common/ast"
 )
 
+const longestCycleShown = 10
+
 // compiler holds the state of one compilation.
 type compiler struct {
 	env     *Env
@@ -38,13 +40,14 @@ func (c *compiler) run() {
 	if c.errs != nil {
 		return
 	}
-	if c.survey(ast.NavigateAST(c.tree), false); c.errs != nil {
+	if ast.PreOrderVisit(c.tree.Expr(), ast.NewExprVisitor(c.survey)); c.errs != nil {
 		return
 	}
 	if c.checkCost(checked); c.errs != nil {
 		return
 	}
 	c.expr.root = c.lower(c.tree.Expr())
+	c.expr.eval = c.expr.root.eval
 	slices.Sort(c.expr.reads)
 	c.expr.reads = slices.Clone(slices.Compact(c.expr.reads))
 }
@@ -54,28 +57,12 @@ func (c *compiler) fail(at ast.Expr, format string, args ...any) {
 	c.errs = append(c.errs, Error{Offset: max(int(span.Start), 0), Message: fmt.Sprintf(format, args...)})
 }
 
-// survey records the names that e uses and prepares its tests.
-func (c *compiler) survey(e ast.NavigableExpr, inLoop bool) {
-	var step ast.Expr
-	switch e.Kind() {
-	case ast.IdentKind:
+// survey records e if it is a name, and prepares it if it is a test.
+func (c *compiler) survey(e ast.Expr) {
+	if e.Kind() == ast.IdentKind {
 		c.use(e)
-	case ast.CallKind:
+	} else if e.Kind() == ast.CallKind {
 		c.prepare(e)
-	case ast.ComprehensionKind:
-		loop := e.AsComprehension()
-		step = loop.LoopStep()
-		if inLoop {
-			c.fail(e, "a loop inside a loop costs too much; test the inner list with `in`, startsWithAny or glob")
-		}
-		if c.env.declares(loop.IterVar()) {
-			c.fail(e, "the loop variable %q hides an attribute, list or fact; give it another name", loop.IterVar())
-			return
-		}
-	default:
-	}
-	for _, child := range e.Children() {
-		c.survey(child, inLoop || step != nil && child.ID() == step.ID())
 	}
 }
 
@@ -92,6 +79,10 @@ func (c *compiler) use(ident ast.Expr) {
 	if i := slices.Index(c.waiting, ft); i >= 0 {
 		var cycle []string
 		for _, link := range c.waiting[i:] {
+			if len(cycle) == longestCycleShown {
+				cycle = append(cycle, "...")
+				break
+			}
 			cycle = append(cycle, link.name)
 		}
 		c.fail(ident, "fact %q depends on itself (%s -> %s); remove one of these uses", name, strings.Join(cycle, " -> "), name)

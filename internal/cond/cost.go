@@ -1,8 +1,12 @@
 package cond
 
 import (
+	"slices"
+
 	"cel.dev/cel-go/cel"
+	"cel.dev/cel-go/common/ast"
 	"cel.dev/cel-go/common/cost"
+	"cel.dev/cel-go/common/overloads"
 	"cel.dev/cel-go/common/types"
 )
 
@@ -18,6 +22,39 @@ const (
 	ordinaryValue = 256
 	maxRunCost    = 250_000
 )
+
+// checkLoops refuses, before the type checker sees them, the loops that multiply work. A chain of
+// .map(x, {x: x}) doubles the size of its type at each step, and one of .map(x, [x, x]) that of its value.
+func (c *compiler) checkLoops() {
+	for _, e := range ast.MatchDescendants(ast.NavigateAST(c.tree), ast.KindMatcher(ast.ComprehensionKind)) {
+		loop := e.AsComprehension()
+		if c.env.declares(loop.IterVar()) {
+			c.fail(e, "the loop variable %q hides an attribute, list or fact; give it another name", loop.IterVar())
+		}
+		for _, inner := range ast.MatchDescendants(ast.NavigateExpr(c.tree, loop.LoopStep()), ast.AllMatcher()) {
+			if inner.Kind() == ast.ComprehensionKind {
+				c.fail(inner, "a loop inside a loop costs too much; test the inner list with `in`, startsWithAny or glob")
+				return
+			}
+			if copies(inner, loop.IterVar()) > 1 {
+				c.fail(inner, "a list or map in a loop may hold the loop variable only once; test each use separately, joined by ||")
+				return
+			}
+		}
+	}
+}
+
+// copies counts the entries of a list or map literal that are made from the variable.
+func copies(literal ast.NavigableExpr, variable string) int {
+	if literal.Kind() != ast.ListKind && literal.Kind() != ast.MapKind {
+		return 0
+	}
+	n := 0
+	for _, entry := range literal.Children() {
+		n += min(1, len(ast.MatchDescendants(entry, func(e ast.NavigableExpr) bool { return e.AsIdent() == variable })))
+	}
+	return n
+}
 
 func (c *compiler) checkCost(checked *cel.Ast) {
 	bySubject := make(map[int64]*test, len(c.tests))
@@ -66,7 +103,8 @@ func (s estimator) EstimateSize(n cost.AstNode) *cost.SizeEstimate {
 }
 
 func (s estimator) EstimateCallCost(function, _ string, target *cost.AstNode, args []cost.AstNode) *cost.CallEstimate {
-	if function == "string" && len(args) == 1 && args[0].Type().Kind() != types.StringKind && args[0].Type().Kind() != types.BytesKind && args[0].Type().Kind() != types.DynKind {
+	// cel-go takes the text of a number to be of any length.
+	if function == overloads.TypeConvertString && !slices.Contains([]types.Kind{types.StringKind, types.BytesKind, types.DynKind}, args[0].Type().Kind()) {
 		const longestScalar = 40
 		return cost.NewCallEstimate(cost.FixedCostEstimate(1), &cost.SizeEstimate{Max: longestScalar})
 	}

@@ -139,7 +139,8 @@ func (e *Env) compileFact(ft *fact, waiting []*fact) {
 	}
 	if ft.expr, ft.errs = e.compile(ft.source, append(waiting, ft)); ft.errs != nil {
 		err := fmt.Errorf("fact %q did not compile", ft.name)
-		ft.expr = &Expr{root: &node{text: ft.name, eval: func(*Frame) (bool, error) { return false, err }}}
+		fail := func(*Frame) (bool, error) { return false, err }
+		ft.expr = &Expr{eval: fail, root: &node{text: ft.name, eval: fail}}
 	}
 }
 

@@ -9,6 +9,7 @@ import (
 
 // Expr is a compiled condition. It is immutable. A nil *Expr is always true.
 type Expr struct {
+	eval     evaluator // root.eval, one load nearer
 	source   string
 	root     *node
 	reads    []int
@@ -34,7 +35,7 @@ func (x *Expr) Eval(f *Frame) (bool, error) {
 	if x == nil {
 		return true, nil
 	}
-	return x.root.eval(f)
+	return x.eval(f)
 }
 
 // String returns the source, or "" for nil.

@@ -39,7 +39,7 @@ func resize[T any](s []T, n int) []T { return slices.Grow(s[:0], n)[:n] }
 func (ft *fact) eval(f *Frame) (bool, error) {
 	o := &f.facts[ft.slot]
 	if o.request != f.request {
-		o.holds, o.err = ft.expr.root.eval(f)
+		o.holds, o.err = ft.expr.eval(f)
 		o.request = f.request
 	}
 	return o.holds, o.err

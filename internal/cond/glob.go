@@ -15,10 +15,21 @@ const (
 	wildcards = "*?[\\\uFFFD"
 )
 
+// plainGlob is a pattern without braces.
+type plainGlob struct {
+	prefix string // what every match starts with
+	skip   int    // how much of prefix doublestar need not see
+	tail   string // the pattern from skip on
+}
+
+// matchTail takes a string that starts with g.prefix.
+func (g plainGlob) matchTail(s string) bool { return doublestar.MatchUnvalidated(g.tail, s[g.skip:]) }
+
 // globMatcher files the patterns under their literal prefixes, so that a string meets only those it could match.
 func globMatcher(patterns []string) (*matcher, error) {
-	var tree radix[string]
+	var tree radix[plainGlob]
 	var guards []*guard
+	var last plainGlob
 	for _, pattern := range patterns {
 		alternatives, err := expand(pattern)
 		if err != nil {
@@ -26,21 +37,30 @@ func globMatcher(patterns []string) (*matcher, error) {
 		}
 		for _, p := range alternatives {
 			prefix, optionalSlash := literalPrefix(p)
+			skip := len(prefix)
+			if !optionalSlash && prefix != p {
+				skip = max(strings.LastIndexByte(prefix, '/'), 0) // what ** means depends on where its segment starts
+			}
+			last = plainGlob{prefix: prefix, skip: skip, tail: p[skip:]}
+			tree.add(prefix, last)
 			guards = append(guards, globGuard(p, prefix, optionalSlash))
-			tree.add(prefix, p)
 		}
 	}
-	m := &matcher{guard: anyOf(guards), match: func(s string) bool {
+	m := &matcher{guard: anyOf(guards), weight: tree.heaviest(func(g plainGlob) uint64 { return 1 + uint64(len(g.tail))/16 })}
+	if only := last; len(guards) == 1 {
+		m.match = func(s string) bool { return strings.HasPrefix(s, only.prefix) && only.matchTail(s) }
+		return m, nil
+	}
+	m.match = func(s string) bool {
 		for candidates := range tree.along(s) {
-			for _, p := range candidates {
-				if doublestar.MatchUnvalidated(p, s) {
+			for i := range candidates {
+				if candidates[i].matchTail(s) {
 					return true
 				}
 			}
 		}
 		return false
-	}}
-	m.weight = tree.heaviest(func(p string) uint64 { return 1 + uint64(len(p))/16 })
+	}
 	return m, nil
 }
 

@@ -83,11 +83,11 @@ func (ix *Index) Candidates(f *Frame, into []int32) []int32 {
 	for _, t := range ix.tables {
 		value := f.Values[t.slot]
 		if len(t.equal) > 0 {
-			into = appendFew(into, t.equal[value])
+			into = append(into, t.equal[value]...)
 		}
 		if t.prefixes != nil {
 			for positions := range t.prefixes.along(value) {
-				into = appendFew(into, positions)
+				into = append(into, positions...)
 			}
 		}
 		if len(t.segments) > 0 {
@@ -101,14 +101,6 @@ func (ix *Index) Candidates(f *Frame, into []int32) []int32 {
 	return merge(into, start, ix.always)
 }
 
-// appendFew is append without the call to memmove, which costs more than copying a position or two.
-func appendFew(into, positions []int32) []int32 {
-	for _, p := range positions {
-		into = append(into, p)
-	}
-	return into
-}
-
 // appendSegments takes each bucket once, so that a path which repeats a segment cannot multiply the work.
 func (ix *Index) appendSegments(f *Frame, t *table, into []int32) []int32 {
 	f.visited = resize(f.visited, ix.buckets)
@@ -119,7 +111,7 @@ func (ix *Index) appendSegments(f *Frame, t *table, into []int32) []int32 {
 		}
 		if b := t.segments[segment]; b != nil && f.visited[b.id] != f.lookup {
 			f.visited[b.id] = f.lookup
-			into = appendFew(into, b.positions)
+			into = append(into, b.positions...)
 		}
 	}
 	return into
@@ -128,7 +120,7 @@ func (ix *Index) appendSegments(f *Frame, t *table, into []int32) []int32 {
 // merge adds the ascending positions of more to those of into[start:], in place, from the back.
 func merge(into []int32, start int, more []int32) []int32 {
 	i := len(into) - 1
-	into = appendFew(into, more)
+	into = append(into, more...)
 	for j, to := len(more)-1, len(into)-1; j >= 0; to-- {
 		if i >= start && into[i] > more[j] {
 			into[to] = into[i]

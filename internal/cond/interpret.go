@@ -2,8 +2,8 @@ package cond
 
 import (
 	"fmt"
+	"regexp"
 	"strconv"
-	"strings"
 
 	"cel.dev/cel-go/cel"
 	"cel.dev/cel-go/common/ast"
@@ -28,7 +28,7 @@ func (c *compiler) interpret(e ast.Expr, text string) evaluator {
 	return func(f *Frame) (bool, error) {
 		value, _, err := program.Eval(&activation{env, f})
 		if err != nil {
-			return false, fmt.Errorf("%s: %s", text, cause(err))
+			return false, fmt.Errorf("%s: %s", text, cause.FindStringSubmatch(err.Error())[1])
 		}
 		holds, ok := value.(types.Bool)
 		if !ok {
@@ -38,14 +38,8 @@ func (c *compiler) interpret(e ast.Expr, text string) evaluator {
 	}
 }
 
-// cause cuts an error short of where cel-go quotes the offending value, which may be a secret and would be logged.
-func cause(err error) string {
-	message := strings.TrimPrefix(err.Error(), "operation cancelled: ")
-	if i := strings.IndexAny(message, `:"`); i >= 0 {
-		message = message[:i]
-	}
-	return strings.TrimSpace(message)
-}
+// cause is an error up to where cel-go gives the offending value, which may be a secret and would be logged.
+var cause = regexp.MustCompile(`^(?:operation cancelled: )?(unknown time zone|[^:"]*[^:" ]|)`)
 
 // preparedCalls are the matchers in one program, by the overload id that each runs under.
 type preparedCalls map[string]*matcher

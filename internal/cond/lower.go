@@ -80,7 +80,7 @@ func (c *compiler) lowerLeaf(e ast.Expr) (evaluator, *guard) {
 		if ranges != nil && slot == c.env.ip {
 			return func(f *Frame) (bool, error) { return ranges.Contains(f.Addr), nil }, nil
 		}
-		return func(f *Frame) (bool, error) { return match(f.Values[slot]), nil }, t.guard.on(slot)
+		return func(f *Frame) (bool, error) { return match(f.Values[slot]), nil }, t.guardOn(slot)
 	}
 	if call := e.AsCall(); isEquality(call.FunctionName()) {
 		left, leftOK := c.slot(call.Args()[0])

@@ -19,6 +19,18 @@ type matcher struct {
 	ranges *cidr.Set // if set, the same test for an address that is already parsed
 	guard  *guard    // holds for every string that matches
 	weight uint64    // work per byte of the string, in steps of a regular expression
+
+	bound map[int]*guard // by slot, so that the conditions on one list share its keys
+}
+
+func (m *matcher) guardOn(slot int) *guard {
+	if m.bound == nil {
+		m.bound = map[int]*guard{}
+	}
+	if m.bound[slot] == nil {
+		m.bound[slot] = m.guard.on(slot)
+	}
+	return m.bound[slot]
 }
 
 func equalMatcher(text string, equal bool) *matcher {
@@ -66,12 +78,16 @@ func regexpMatcher(pattern string) (*matcher, error) {
 	if err != nil {
 		return nil, invalid(err)
 	}
-	m := &matcher{match: re.MatchString, weight: uint64(len(program.Inst))}
-	if program.StartCond()&syntax.EmptyBeginText != 0 {
-		prefix, _ := re.LiteralPrefix()
-		m.guard = keyGuard(hasPrefix, prefix)
+	return &matcher{match: re.MatchString, guard: keyGuard(hasPrefix, anchoredPrefix(parsed)), weight: uint64(len(program.Inst))}, nil
+}
+
+// anchoredPrefix returns the literal after a leading ^, up to any U+FFFD, which also matches invalid bytes.
+func anchoredPrefix(re *syntax.Regexp) string {
+	if re.Op != syntax.OpConcat || re.Sub[0].Op != syntax.OpBeginText || re.Sub[1].Op != syntax.OpLiteral || re.Sub[1].Flags&syntax.FoldCase != 0 {
+		return ""
 	}
-	return m, nil
+	prefix, _, _ := strings.Cut(string(re.Sub[1].Rune), "\uFFFD")
+	return prefix
 }
 
 // list is a named or inline list of constants.

@@ -1,6 +1,8 @@
 package cond
 
 import (
+	"errors"
+	"fmt"
 	"strings"
 
 	"cel.dev/cel-go/cel"
@@ -85,8 +87,7 @@ func (c *compiler) matcher(function string, subject, against ast.Expr) (*matcher
 		return substringMatcher(function, text), nil
 	case overloads.Matches:
 		if !isText {
-			c.fail(against, `matches needs a constant pattern in quotes; join several with |, as in "a|b"`)
-			return nil, nil
+			return nil, errors.New(`matches needs a constant pattern in quotes; join several with |, as in "a|b"`)
 		}
 		return regexpMatcher(text)
 	case operators.In:
@@ -94,7 +95,7 @@ func (c *compiler) matcher(function string, subject, against ast.Expr) (*matcher
 		if !ok || !isString {
 			// Comparing as text would silently miss ranges and other spellings of an address.
 			if isIP && against.AsCall().FunctionName() != "split" {
-				c.fail(against, "`ip in` needs a named list or a list of constants; compare ip with another attribute by ==")
+				return nil, errors.New("`ip in` needs a named list or a list of constants; compare ip with another attribute by ==")
 			}
 			return nil, nil
 		}
@@ -113,8 +114,7 @@ func (c *compiler) matcher(function string, subject, against ast.Expr) (*matcher
 		}
 		lists, ok := c.constantLists(against)
 		if !ok {
-			c.fail(against, "%s needs a constant in quotes, a list of constants or a named list", function)
-			return nil, nil
+			return nil, fmt.Errorf("%s needs a constant in quotes, a list of constants or a named list", function)
 		}
 		return prepareLists(function, lists)
 	}

@@ -9,28 +9,39 @@ import (
 type radix[T any] struct {
 	label    string // the bytes between the parent and this node
 	values   []T
-	initials string // the first byte of each child's label
-	children []*radix[T]
+	lowest   int
+	children []*radix[T] // by the first byte of the label, counted from lowest; may have gaps
+}
+
+// child returns the place of the child whose label starts with b, making room for it.
+func (n *radix[T]) child(b byte) **radix[T] {
+	switch i := int(b) - n.lowest; {
+	case n.children == nil:
+		n.lowest, n.children = int(b), make([]*radix[T], 1)
+	case i < 0:
+		n.lowest, n.children = int(b), append(make([]*radix[T], -i), n.children...)
+	case i >= len(n.children):
+		n.children = append(n.children, make([]*radix[T], i+1-len(n.children))...)
+	}
+	return &n.children[int(b)-n.lowest]
 }
 
 func (n *radix[T]) add(key string, value T) {
 	for key != "" {
-		i := strings.IndexByte(n.initials, key[0])
-		if i < 0 {
-			i = len(n.children)
-			n.initials += key[:1]
-			n.children = append(n.children, &radix[T]{label: key})
+		place := n.child(key[0])
+		if *place == nil {
+			*place = &radix[T]{label: key}
 		}
-		child, shared := n.children[i], 0
-		for shared < min(len(key), len(child.label)) && key[shared] == child.label[shared] {
+		old, shared := *place, 0
+		for shared < min(len(key), len(old.label)) && key[shared] == old.label[shared] {
 			shared++
 		}
-		if shared < len(child.label) {
-			child.label = child.label[shared:]
-			child = &radix[T]{label: key[:shared], initials: child.label[:1], children: []*radix[T]{child}}
-			n.children[i] = child
+		if shared < len(old.label) {
+			old.label = old.label[shared:]
+			*place = &radix[T]{label: key[:shared]}
+			*(*place).child(old.label[0]) = old
 		}
-		n, key = child, key[shared:]
+		n, key = *place, key[shared:]
 	}
 	n.values = append(n.values, value)
 }
@@ -42,8 +53,8 @@ func (n *radix[T]) along(s string) iter.Seq[[]T] {
 			if len(at.values) > 0 && !yield(at.values) || rest == "" {
 				return
 			}
-			i := strings.IndexByte(at.initials, rest[0])
-			if i < 0 {
+			i := uint(int(rest[0]) - at.lowest)
+			if i >= uint(len(at.children)) || at.children[i] == nil {
 				return
 			}
 			at = at.children[i]
@@ -59,7 +70,9 @@ func (n *radix[T]) along(s string) iter.Seq[[]T] {
 func (n *radix[T]) heaviest(weight func(T) uint64) uint64 {
 	var total uint64
 	for _, child := range n.children {
-		total = max(total, child.heaviest(weight))
+		if child != nil {
+			total = max(total, child.heaviest(weight))
+		}
 	}
 	for _, v := range n.values {
 		total += weight(v)
