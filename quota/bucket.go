@@ -5,14 +5,6 @@ import "time"
 // A bucket's exact level is Used - Part/Period. Keeping Used rounded up makes
 // "does it fit" a comparison of whole units that agrees with the exact level.
 
-func (q *Quota) drain(s State, now Time) State {
-	drained, part := mulDiv(q.Limit, now-s.Time, s.Part, q.period())
-	if drained >= s.Used {
-		return State{Time: now}
-	}
-	return State{Time: now, Used: s.Used - drained, Part: part}
-}
-
 // drainTime is the microseconds, rounded up, in which s.Used falls by units, which is at least 1.
 func (q *Quota) drainTime(s State, units int64) int64 {
 	us, _ := mulDiv(units-1, q.period(), q.period()-s.Part+q.Limit-1, q.Limit)
@@ -31,7 +23,7 @@ func (q *Quota) refundBucket(s State, cost int64, receipt Time) State {
 		}
 		// What has drained since due may have been spent again.
 		back = q.Advance(State{Time: due, Used: cost}, s.Time)
-	case receipt != 0 && q.drain(State{Time: receipt, Used: q.Capacity()}, s.Time).Used == 0:
+	case receipt != 0 && q.Advance(State{Time: receipt, Used: q.Capacity()}, s.Time).Used == 0:
 		return s
 	}
 	s.Used, s.Part = s.Used-back.Used, s.Part-back.Part

@@ -49,7 +49,11 @@ func (q *Quota) Advance(s State, now Time) State {
 func (q *Quota) turn(s State, now Time) State {
 	switch {
 	case q.Algorithm == TokenBucket:
-		return q.drain(s, now)
+		drained, part := mulDiv(q.Limit, now-s.Time, s.Part, q.period())
+		if drained >= s.Used {
+			return State{Time: now}
+		}
+		return State{Time: now, Used: s.Used - drained, Part: part}
 	case q.Algorithm == SlidingWindow && s.Used > 0 && now < s.Time+q.period():
 		return State{Time: s.Time + q.period(), Part: s.Used}
 	default:
