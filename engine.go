@@ -1,0 +1,127 @@
+// Package weir decides who gets told no. An Engine judges each Request against
+// a policy (package policy), keeps the tallies in a store (package store), and
+// answers with a Decision.
+//
+// Exemptions are tried first, then blocks, then limits. Every matching rule
+// counts, all or none, so the order of rules changes no verdict and a refused
+// request spends nothing. A rule in shadow keeps the tally that it would keep if
+// it were enforced, and refuses nothing.
+//
+// For a keyed limiter with no policy, see package rate.
+package weir
+
+import (
+	"context"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+
+	"github.com/weir/weir/internal/watch"
+	"github.com/weir/weir/policy"
+	"github.com/weir/weir/store"
+	"github.com/weir/weir/store/memory"
+)
+
+// Options configures an Engine. The zero value counts in memory and logs to slog.Default.
+type Options struct {
+	Store  store.Store
+	Logger *slog.Logger
+}
+
+// Engine enforces a policy. It is safe for concurrent use.
+type Engine struct {
+	store  store.Store
+	log    *slog.Logger
+	plan   atomic.Pointer[plan]
+	totals totals
+
+	// path is where Open found the policy, and opened how it looked then.
+	path   string
+	opened watch.Snapshot
+	// mu orders changes of policy, and guards reloads.
+	mu      sync.Mutex
+	reloads reloads
+}
+
+// New returns an engine that enforces p.
+func New(p *policy.Policy, o Options) *Engine {
+	e := &Engine{store: o.Store, log: o.Logger}
+	if e.store == nil {
+		e.store = memory.New(memory.Options{})
+	}
+	if e.log == nil {
+		e.log = slog.Default()
+	}
+	e.plan.Store(newPlan(p, &plan{}))
+	return e
+}
+
+// Policy returns the policy in force.
+func (e *Engine) Policy() *policy.Policy { return e.plan.Load().Policy }
+
+// Check judges req, and charges it if it is admitted. An error wraps ErrInvalid;
+// a failing store is not an error.
+func (e *Engine) Check(ctx context.Context, req Request) (*Decision, error) {
+	d := new(Decision)
+	if err := e.Decide(ctx, &req, d); err != nil {
+		return nil, err
+	}
+	return d, nil
+}
+
+// Decide is Check into d, whose memory it reuses, so that it allocates nothing.
+func (e *Engine) Decide(ctx context.Context, req *Request, d *Decision) error {
+	if err := e.decide(ctx, e.plan.Load(), req, d); err != nil {
+		e.totals.invalid.Add(1)
+		return err
+	}
+	if !req.Peek {
+		e.record(d)
+	}
+	return nil
+}
+
+func (e *Engine) decide(ctx context.Context, p *plan, req *Request, d *Decision) error {
+	d.Allowed, d.Reason, d.Rule, d.RetryAfter, d.Degraded = false, WithinLimits, "", 0, false
+	d.Rules, d.Skipped = d.Rules[:0], d.Skipped[:0]
+	w := &d.work
+	w.reset(p, e.log)
+	if err := w.match(req); err != nil {
+		return err
+	}
+	if w.filter != nil {
+		d.Allowed, d.Reason, d.Rule = w.filter.reason == Exempt, w.filter.reason, w.filter.Name
+		return nil
+	}
+	d.addOps(req.Peek)
+	if len(w.ops) > 0 {
+		e.store.Do(ctx, w.ops)
+	}
+	d.conclude()
+	return nil
+}
+
+// workspace is the memory that one decision is worked out in.
+type workspace struct {
+	plan *plan
+	log  *slog.Logger
+	identity
+	// costs is indexed as the policy's units are.
+	costs []int64
+	// filter is the entry that exempts or blocks the request, if one does.
+	filter  *filter
+	matches []match
+	keys    []byte
+	// ops runs parallel to Decision.Rules.
+	ops                   []store.Op
+	candidates, overrides []int32
+	headers               headerList
+	unknownAction         bool
+	unknownUnits          int
+}
+
+func (w *workspace) reset(p *plan, log *slog.Logger) {
+	w.plan, w.log, w.filter = p, log, nil
+	w.matches, w.keys, w.ops = w.matches[:0], w.keys[:0], w.ops[:0]
+	w.ignored, w.unknownUnits = w.ignored[:0], 0
+}

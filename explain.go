@@ -1,0 +1,145 @@
+package weir
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/weir/weir/internal/cond"
+	"github.com/weir/weir/policy"
+)
+
+// Explanation says how a policy sees one request.
+type Explanation struct {
+	// Attributes are those that are not empty, as the rules see them. Secret values are masked.
+	Attributes []Attribute `json:"attributes"`
+	// Ignored are the given attributes that the policy does not declare.
+	Ignored  []string  `json:"ignored,omitempty"`
+	Steps    []Step    `json:"steps"`
+	Decision *Decision `json:"decision"`
+}
+
+// Step says why one entry of a policy does or does not apply.
+type Step struct {
+	// Kind is "exempt", "block" or "rule".
+	Kind     string `json:"kind"`
+	Name     string `json:"name"`
+	Position string `json:"position"`
+	// Matched says that the entry has a say in the decision, if only in shadow.
+	Matched bool   `json:"matched"`
+	Why     string `json:"why"`
+}
+
+// Explain peeks at req, and says why each entry of the policy does or does not apply.
+func (e *Engine) Explain(ctx context.Context, req Request) (*Explanation, error) {
+	req.Peek = true
+	p, d := e.plan.Load(), new(Decision)
+	if err := e.decide(ctx, p, &req, d); err != nil {
+		return nil, err
+	}
+	w := &d.work
+	x := &Explanation{Attributes: []Attribute{}, Ignored: w.ignored, Steps: []Step{}, Decision: d}
+	for slot, a := range p.Attributes {
+		if value := w.frame.Values[slot]; value != "" {
+			if a.Secret {
+				value = masked
+			}
+			x.Attributes = append(x.Attributes, Attribute{a.Name, value})
+		}
+	}
+	for _, f := range slices.Concat(p.exempt, p.block) {
+		matched := w.filter != nil && w.filter.Filter == f.Filter
+		why := w.explainCondition(f.When)
+		if holds, _ := f.When.Eval(&w.frame); holds && !matched {
+			why += ", but " + w.explainFilter()
+		}
+		x.Steps = append(x.Steps, Step{f.counters.kind, f.Name, f.Position.String(), matched, why})
+	}
+	for i := range p.rules {
+		r := &p.rules[i]
+		matched, why := w.explainRule(r, req.Action)
+		x.Steps = append(x.Steps, Step{r.counters.kind, r.Name, r.Position.String(), matched, why})
+	}
+	return x, nil
+}
+
+func (w *workspace) explainFilter() string {
+	return fmt.Sprintf("%s entry %s decides first", w.filter.counters.kind, w.filter.Name)
+}
+
+func (w *workspace) explainCondition(x *cond.Expr) string {
+	if x == nil {
+		return "it has no condition"
+	}
+	if _, err := x.Eval(&w.frame); err != nil {
+		return fmt.Sprintf("its condition fails (%q), so the stricter side is taken", w.plan.showFailure(x, err))
+	}
+	return x.Why(&w.frame)
+}
+
+func (w *workspace) explainRule(r *rule, action string) (matched bool, why string) {
+	switch {
+	case r.Mode == policy.Off:
+		return false, "it is off"
+	case len(r.Actions) == 0 && action != "":
+		return false, "it judges only requests with no action"
+	case len(r.Actions) > 0 && !slices.Contains(r.Actions, action):
+		return false, "it judges only the action " + strings.Join(r.Actions, " or ")
+	case w.filter != nil:
+		return false, w.explainFilter()
+	}
+	why = w.explainCondition(r.When)
+	i := w.firstMatch(r.Rule)
+	if i == len(w.matches) || w.matches[i].rule != r {
+		return false, why
+	}
+	m := &w.matches[i]
+	switch m.standing {
+	case replaced:
+		by := slices.IndexFunc(w.matches, func(other match) bool {
+			return other.enforcing && other.displaces() && slices.Contains(other.rule.Replaces, r.Rule)
+		})
+		return false, fmt.Sprintf("%s, but rule %s replaces it", why, w.matches[by].rule.Name)
+	case skipped:
+		return false, fmt.Sprintf("%s, but it is skipped: %s", why, w.explainMissing(r))
+	case keyless:
+		why += "; it refuses: " + w.explainMissing(r)
+	case counted:
+		why += "; " + w.explainCount(m)
+	}
+	if !m.enforcing {
+		why += "; in shadow, so it refuses nothing"
+	}
+	return true, why
+}
+
+func (w *workspace) explainMissing(r *rule) string {
+	i := slices.IndexFunc(r.By, func(slot int) bool { return w.frame.Values[slot] == "" })
+	slot := r.By[max(i, 0)]
+	why := w.plan.Attributes[slot].Name + " is empty"
+	if r.IfMissing == policy.UseIP && slot != policy.SlotIP {
+		why += ", and there is no ip to count by instead"
+	}
+	return why
+}
+
+func (w *workspace) explainCount(m *match) string {
+	r := m.rule
+	var limits []string
+	for _, l := range r.limits[m.override] {
+		limits = append(limits, l.quota.String())
+	}
+	why := "it is unlimited"
+	if len(limits) > 0 {
+		why = "it allows " + strings.Join(limits, " and ") + " to " + cmp.Or(r.describeKey(m.key), "everybody together")
+	}
+	if m.byIP {
+		why += " (the address stands in for an empty attribute)"
+	}
+	if m.override < len(r.Overrides) {
+		why += ", by the override " + r.Overrides[m.override].When.String()
+	}
+	return why
+}

@@ -1,0 +1,87 @@
+// Package normal reduces the many spellings of a path, host or address to one,
+// so that a client gains nothing by choosing another. Text that is already
+// normal is returned as it is, with no allocation.
+package normal
+
+import (
+	"net/http"
+	"net/netip"
+	"net/url"
+	"strings"
+	"unicode/utf8"
+)
+
+// Host lower-cases a host and drops its port and its final dot.
+func Host(host string) string {
+	if i := strings.LastIndexByte(host, ':'); i >= 0 && (strings.IndexByte(host, ':') == i || host[i-1] == ']') {
+		host = host[:i]
+	}
+	return Lower(strings.TrimSuffix(host, "."))
+}
+
+// Lower lower-cases text. Bytes that are not UTF-8 stay as they are, where
+// strings.ToLower would make them all the same.
+func Lower(text string) string {
+	if utf8.ValidString(text) {
+		return strings.ToLower(text)
+	}
+	return text
+}
+
+// Address parses an IP address, with or without brackets, zone and port, and
+// returns it with its canonical text. It returns zero values for anything else.
+func Address(text string) (netip.Addr, string) {
+	text = strings.TrimSpace(text)
+	if rest, ok := strings.CutPrefix(text, "["); ok {
+		text, _, _ = strings.Cut(rest, "]")
+	} else if host, port, ok := strings.Cut(text, ":"); ok && strings.IndexByte(port, ':') < 0 {
+		text = host
+	}
+	if text == "" {
+		return netip.Addr{}, ""
+	}
+	addr, err := netip.ParseAddr(text)
+	switch {
+	case err != nil:
+		return netip.Addr{}, ""
+	case addr.Is4():
+		return addr, text // netip accepts only the canonical spelling
+	}
+	addr = addr.Unmap().WithZone("")
+	var buf [48]byte
+	if canonical := addr.AppendTo(buf[:0]); string(canonical) != text {
+		text = string(canonical)
+	}
+	return addr, text
+}
+
+// Query returns the first value of a parameter in a request target.
+func Query(uri, name string) string {
+	_, query, _ := strings.Cut(uri, "?")
+	// url.ParseQuery would drop every parameter of a query that has too many.
+	for pair := range strings.SplitSeq(query, "&") {
+		if key, value, _ := strings.Cut(pair, "="); unescapeQuery(key) == name && value != "" {
+			return unescapeQuery(value)
+		}
+	}
+	return ""
+}
+
+func unescapeQuery(text string) string {
+	if plain, err := url.QueryUnescape(text); err == nil {
+		return plain
+	}
+	return text
+}
+
+// Cookie returns the first value of a cookie in the lines of a Cookie header.
+func Cookie(lines []string, name string) string {
+	if len(lines) == 0 {
+		return ""
+	}
+	c, err := (&http.Request{Header: http.Header{"Cookie": lines}}).Cookie(name)
+	if err != nil {
+		return ""
+	}
+	return c.Value
+}

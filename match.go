@@ -1,0 +1,211 @@
+package weir
+
+import (
+	"bytes"
+	"cmp"
+	"fmt"
+	"math"
+	"slices"
+	"sort"
+
+	"github.com/cespare/xxhash/v2"
+
+	"github.com/weir/weir/internal/cond"
+	"github.com/weir/weir/policy"
+)
+
+// match is a rule that applies to a request, under one key.
+type match struct {
+	rule *rule
+	key  []byte
+	// override indexes rule.limits.
+	override  int
+	standing  standing
+	enforcing bool
+	// byIP says that the address stands in for part of the key.
+	byIP bool
+	// doubtful says that the rule's condition failed, so it may not apply.
+	doubtful bool
+	// first and end bound the match's operations and outcomes.
+	first, end int
+}
+
+type standing uint8
+
+const (
+	counted standing = iota
+	// keyless is refused for want of a key.
+	keyless
+	skipped
+	replaced
+)
+
+// match finds the filter, or else the rules, that apply to req.
+func (w *workspace) match(req *Request) error {
+	switch {
+	case len(req.Action) > MaxAttributeBytes:
+		return fmt.Errorf("%w: the action has %d bytes; the most is %d", ErrInvalid, len(req.Action), MaxAttributeBytes)
+	case len(req.Also) > MaxVariants:
+		return fmt.Errorf("%w: %d sets of repeated attributes; the most is %d", ErrInvalid, len(req.Also), MaxVariants)
+	}
+	if err := w.readCosts(req.Costs); err != nil {
+		return err
+	}
+	rules := w.plan.rulesFor(req.Action)
+	w.unknownAction = rules == nil && req.Action != ""
+	// The request's own attributes come last, so that they stay in the frame.
+	for _, variant := range req.Also {
+		if err := w.matchVariant(req, variant, rules); err != nil {
+			return err
+		}
+	}
+	if err := w.matchVariant(req, nil, rules); err != nil {
+		return err
+	}
+	if len(req.Also) > 0 {
+		w.mergeMatches()
+	}
+	for i := range w.matches {
+		if m := &w.matches[i]; m.enforcing && m.displaces() {
+			w.eachReplaced(m, func(other *match) { other.standing = replaced })
+		}
+	}
+	return nil
+}
+
+func (w *workspace) matchVariant(req *Request, variant []Attribute, rules *policy.RuleSet) error {
+	p := w.plan
+	if err := w.identify(p, req, variant); err != nil {
+		return err
+	}
+	if len(p.exempt) > 0 {
+		w.tryFilters(p.exempt, p.Exempt.Index)
+	}
+	if len(p.block) > 0 && w.filter == nil {
+		w.tryFilters(p.block, p.Block.Index)
+	}
+	if w.filter != nil || rules == nil {
+		return nil
+	}
+	w.candidates = rules.Index.Candidates(&w.frame, w.candidates[:0])
+	for _, i := range w.candidates {
+		r := &p.rules[rules.List[i].Number]
+		if holds, failed := w.eval(r.When, r.counters); holds || failed {
+			w.matches = append(w.matches, match{rule: r, doubtful: failed})
+			m := &w.matches[len(w.matches)-1]
+			w.findKey(m)
+			m.enforcing = r.Mode == policy.Enforce || w.promoted(m)
+			if r.overrides != nil {
+				w.overrides = r.overrides.Candidates(&w.frame, w.overrides[:0])
+				m.override = w.pickOverride(r, w.overrides)
+			}
+		}
+	}
+	return nil
+}
+
+func (w *workspace) tryFilters(filters []filter, index *cond.Index) {
+	w.candidates = index.Candidates(&w.frame, w.candidates[:0])
+	for _, i := range w.candidates {
+		f := &filters[i]
+		if holds, failed := w.eval(f.When, f.counters); holds || failed && f.reason == Blocked {
+			w.filter = f
+			return
+		}
+	}
+}
+
+// eval works out a condition. One that fails is reported, and its caller takes the stricter side.
+func (w *workspace) eval(x *cond.Expr, owner *counters) (holds, failed bool) {
+	if x == nil {
+		return true, false
+	}
+	holds, err := x.Eval(&w.frame)
+	if err != nil {
+		w.reportFailure(x, owner, err)
+		return false, true
+	}
+	return holds, false
+}
+
+// promoted reports whether a shadow rule is enforced on this request.
+func (w *workspace) promoted(m *match) bool {
+	r := m.rule
+	if r.EnforceWhen != nil {
+		if holds, failed := w.eval(r.EnforceWhen, r.counters); holds || failed {
+			return true
+		}
+	}
+	if r.EnforcePercent == 0 {
+		return false
+	}
+	var h xxhash.Digest
+	h.ResetWithSeed(r.salt)
+	_, _ = h.Write(m.key)
+	return math.Ldexp(float64(h.Sum64()>>11), -53) < r.EnforcePercent/100
+}
+
+// pickOverride returns the first of the candidates that holds, or the place of the rule's own limits.
+func (w *workspace) pickOverride(r *rule, candidates []int32) int {
+	for n, i := range candidates {
+		holds, failed := w.eval(r.Overrides[i].When, r.counters)
+		if holds {
+			return int(i)
+		}
+		if failed {
+			if otherwise := w.pickOverride(r, candidates[n+1:]); lifts(r.limits[i], r.limits[otherwise]) {
+				return otherwise
+			}
+			return int(i)
+		}
+	}
+	return len(r.Overrides)
+}
+
+// lifts reports whether limits admit anything that others would not.
+func lifts(limits, others []limit) bool {
+	return slices.ContainsFunc(others, func(other limit) bool {
+		return !slices.ContainsFunc(limits, func(l limit) bool {
+			return l.tally == other.tally && l.quota.Limit <= other.quota.Limit && l.quota.Capacity() <= other.quota.Capacity()
+		})
+	})
+}
+
+// mergeMatches puts the matches of several variants in file order, one for each tally.
+func (w *workspace) mergeMatches() {
+	slices.SortFunc(w.matches, func(a, b match) int {
+		return cmp.Or(cmp.Compare(a.rule.Number, b.rule.Number), cmp.Compare(a.standing, b.standing), bytes.Compare(a.key, b.key))
+	})
+	merged := w.matches[:0]
+	for _, m := range w.matches {
+		if n := len(merged) - 1; n >= 0 && merged[n].rule == m.rule && merged[n].standing == m.standing && bytes.Equal(merged[n].key, m.key) {
+			same := &merged[n]
+			same.override, same.enforcing, same.doubtful = min(same.override, m.override), same.enforcing || m.enforcing, same.doubtful && m.doubtful
+		} else {
+			merged = append(merged, m)
+		}
+	}
+	w.matches = merged
+}
+
+// displaces reports whether m takes over from other rules where it is enforcing.
+// One that is itself replaced still does, so that chains work in any order.
+func (m *match) displaces() bool {
+	return len(m.rule.Replaces) > 0 && m.standing != skipped && !m.doubtful
+}
+
+// eachReplaced visits the matches of the rules that m's rule replaces.
+func (w *workspace) eachReplaced(m *match, visit func(*match)) {
+	for _, target := range m.rule.Replaces {
+		for i := w.firstMatch(target); i < len(w.matches) && w.matches[i].rule.Rule == target; i++ {
+			if w.matches[i].standing != skipped {
+				visit(&w.matches[i])
+			}
+		}
+	}
+}
+
+// firstMatch is where r's matches begin, if it has any.
+func (w *workspace) firstMatch(r *policy.Rule) int {
+	return sort.Search(len(w.matches), func(i int) bool { return w.matches[i].rule.Number >= r.Number })
+}

@@ -1,0 +1,181 @@
+package weir
+
+import (
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/weir/weir/internal/cond"
+	"github.com/weir/weir/policy"
+)
+
+// Stats counts what an engine has done since it was made. Peeks are left out.
+type Stats struct {
+	// Version is that of the policy in force, and Loaded when it came into force.
+	Version                 string
+	Loaded                  time.Time
+	Reloads, ReloadFailures uint64
+	// ReloadError is why the policy's files are not in force, or nil.
+	ReloadError error
+
+	Decisions map[Reason]uint64
+	// Uncovered requests were admitted with no enforcing rule to judge them.
+	Uncovered, Degraded, Invalid uint64
+	// These count the names in requests that the policy does not know.
+	UnknownAttributes, UnknownActions, UnknownUnits uint64
+
+	Rules         []RuleStats
+	Exempt, Block []FilterStats
+}
+
+// RuleStats counts the requests that matched one rule.
+type RuleStats struct {
+	Name string
+	Mode policy.Mode
+	// Each request is in one of these, by the rule's own verdict.
+	Allowed, Refused, WouldRefuse, Skipped, Replaced uint64
+	// ByIP requests were counted by their address for want of a key. Errors are failed conditions.
+	ByIP, Degraded, Errors uint64
+}
+
+// FilterStats counts the requests that one entry exempted or blocked, and the failures of its condition.
+type FilterStats struct {
+	Name            string
+	Matched, Errors uint64
+}
+
+type totals struct {
+	decisions                                       [numReasons]atomic.Uint64
+	uncovered, degraded, invalid                    atomic.Uint64
+	unknownAttributes, unknownActions, unknownUnits atomic.Uint64
+}
+
+// result is what became of a request under one rule. Of several, the greatest is counted.
+type result uint8
+
+const (
+	resultSkipped result = iota
+	resultReplaced
+	resultAllowed
+	resultWouldRefuse
+	resultRefused
+
+	numResults
+)
+
+// counters belong to one rule or filter.
+type counters struct {
+	counterName
+	results                         [numResults]atomic.Uint64
+	matched, byIP, degraded, errors atomic.Uint64
+	// quietUntil, in Unix seconds, bounds the rate at which failures are logged.
+	quietUntil atomic.Int64
+}
+
+// Stats returns the engine's counts. Those of a rule follow its name across reloads.
+func (e *Engine) Stats() Stats {
+	e.mu.Lock()
+	p, r, t := e.plan.Load(), e.reloads, &e.totals
+	e.mu.Unlock()
+	s := Stats{
+		Version: p.Version, Loaded: p.loaded, Reloads: r.done, ReloadFailures: r.failed, ReloadError: r.err,
+		Decisions: map[Reason]uint64{}, Uncovered: t.uncovered.Load(), Degraded: t.degraded.Load(), Invalid: t.invalid.Load(),
+		UnknownAttributes: t.unknownAttributes.Load(), UnknownActions: t.unknownActions.Load(), UnknownUnits: t.unknownUnits.Load(),
+		Exempt: filterStats(p.exempt), Block: filterStats(p.block),
+	}
+	for reason := range numReasons {
+		s.Decisions[reason] = t.decisions[reason].Load()
+	}
+	for i := range p.rules {
+		c := p.rules[i].counters
+		s.Rules = append(s.Rules, RuleStats{
+			Name: c.name, Mode: p.rules[i].Mode,
+			Allowed: c.results[resultAllowed].Load(), Refused: c.results[resultRefused].Load(),
+			WouldRefuse: c.results[resultWouldRefuse].Load(), Skipped: c.results[resultSkipped].Load(),
+			Replaced: c.results[resultReplaced].Load(), ByIP: c.byIP.Load(), Degraded: c.degraded.Load(), Errors: c.errors.Load(),
+		})
+	}
+	return s
+}
+
+func filterStats(filters []filter) []FilterStats {
+	var stats []FilterStats
+	for _, f := range filters {
+		stats = append(stats, FilterStats{f.Name, f.counters.matched.Load(), f.counters.errors.Load()})
+	}
+	return stats
+}
+
+func (e *Engine) record(d *Decision) {
+	w, t := &d.work, &e.totals
+	t.decisions[d.Reason].Add(1)
+	countIf(d.Degraded, &t.degraded)
+	countIf(w.unknownAction, &t.unknownActions)
+	if len(w.ignored)+w.unknownUnits > 0 {
+		t.unknownAttributes.Add(uint64(len(w.ignored)))
+		t.unknownUnits.Add(uint64(w.unknownUnits))
+	}
+	if w.filter != nil {
+		w.filter.counters.matched.Add(1)
+		return
+	}
+	covered := false
+	for i := 0; i < len(w.matches); {
+		r, worst, byIP, degraded := w.matches[i].rule, resultSkipped, false, false
+		for ; i < len(w.matches) && w.matches[i].rule == r; i++ {
+			m := &w.matches[i]
+			worst = max(worst, m.result(d.Rules[m.first:m.end]))
+			byIP = byIP || m.byIP && m.standing == counted
+			degraded = degraded || m.end > m.first && d.Rules[m.first].Degraded
+			covered = covered || m.enforcing && m.standing <= keyless
+		}
+		r.counters.results[worst].Add(1)
+		countIf(byIP, &r.counters.byIP)
+		countIf(degraded, &r.counters.degraded)
+	}
+	countIf(!covered, &t.uncovered)
+}
+
+func (m *match) result(outcomes []Outcome) result {
+	over := false
+	for i := range outcomes {
+		over = over || outcomes[i].Over
+	}
+	switch {
+	case m.standing == skipped:
+		return resultSkipped
+	case m.standing == replaced:
+		return resultReplaced
+	case !over:
+		return resultAllowed
+	case m.enforcing:
+		return resultRefused
+	}
+	return resultWouldRefuse
+}
+
+func countIf(yes bool, n *atomic.Uint64) {
+	if yes {
+		n.Add(1)
+	}
+}
+
+// reportFailure counts a condition's failure, and logs one a minute for each owner.
+func (w *workspace) reportFailure(x *cond.Expr, owner *counters, err error) {
+	failures := owner.errors.Add(1)
+	now, until := time.Now().Unix(), owner.quietUntil.Load()
+	if now < until || !owner.quietUntil.CompareAndSwap(until, now+60) {
+		return
+	}
+	w.log.Warn("a condition failed, so the stricter side was taken",
+		owner.kind, owner.name, "condition", x.String(), "error", w.plan.showFailure(x, err), "failures", failures)
+}
+
+// showFailure is an error's text, unless that could quote a secret.
+func (p *plan) showFailure(x *cond.Expr, err error) string {
+	if slices.ContainsFunc(x.Reads(), func(slot int) bool { return p.Attributes[slot].Secret }) {
+		return masked
+	}
+	text := err.Error()
+	return text[:min(len(text), maxShown)]
+}
