@@ -1,0 +1,146 @@
+package policy
+
+import (
+	"net/netip"
+	"path"
+	"regexp"
+	"strings"
+
+	"github.com/weir/weir/internal/cond"
+)
+
+// condition compiles the condition under a key. It returns nil if there is none, or it is faulty.
+func (c *compiler) condition(in place, key, source string) *cond.Expr {
+	if source == "" && !in.has(key) || c.errors.Full() {
+		return nil
+	}
+	at := in.key(key)
+	if strings.TrimSpace(source) == "" {
+		c.fail(at, "%s is blank; write a condition, or remove the key", key)
+		return nil
+	}
+	expr, faults := c.policy.Env.Compile(source)
+	if len(faults) > 0 {
+		c.conditionErrors(at, source, faults)
+		return nil
+	}
+	c.warnOfLiterals(at, expr)
+	return expr
+}
+
+func (c *compiler) requiredCondition(in place, source string) *cond.Expr {
+	if source == "" && !in.has("when") {
+		c.fail(in, "there is no when, so this would apply to every request; add a condition")
+	}
+	return c.condition(in, "when", source)
+}
+
+var celString = regexp.MustCompile(`"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'`)
+
+func (c *compiler) conditionErrors(at place, source string, faults []cond.Error) {
+	switch {
+	case at.node.Failed() || c.errors.Full():
+	case at.node.Commented() && strings.ContainsAny(celString.ReplaceAllString(source, ""), `"'`):
+		c.errors.Add(at.node.PositionAt(len(source)),
+			"%sYAML takes a # after a space for a comment, which cuts the condition here; put the whole condition in single quotes", at.subject)
+	default:
+		for _, fault := range faults {
+			position := at.position()
+			if at.node != nil {
+				position = at.node.PositionAt(fault.Offset)
+			}
+			c.errors.Add(position, "%s%s", at.subject, fault.Message)
+		}
+	}
+}
+
+// requireTrust refuses attributes by which a client could gain something.
+func (c *compiler) requireTrust(at place, slots []int, gain string) {
+	for _, slot := range slots {
+		if c.forgeable[slot] {
+			c.fail(at, "%s, so any client could %s; %s", c.origin(slot), gain, trustAdvice)
+		}
+	}
+}
+
+func (c *compiler) warnOfTrust(at place, slots []int, gain string) {
+	for _, slot := range slots {
+		if c.forgeable[slot] {
+			c.warn(at, "%s, so a client can %s; %s", c.origin(slot), gain, trustAdvice)
+		}
+	}
+}
+
+const trustAdvice = "use a value that you have verified, or mark the attribute \"trusted: true\" if your edge overwrites it"
+
+func (c *compiler) origin(slot int) string {
+	a := c.policy.Attributes[slot]
+	switch s := a.Sources[0]; {
+	case s.Header != "":
+		return a.Name + " comes from the header " + s.Header
+	case s.Query != "":
+		return a.Name + " comes from the query string"
+	default:
+		return a.Name + " comes from the cookie " + s.Cookie
+	}
+}
+
+// warnOfLiterals finds comparisons with a value that normalisation never leaves.
+func (c *compiler) warnOfLiterals(at place, expr *cond.Expr) {
+	for _, slot := range expr.Reads() {
+		a := c.policy.Attributes[slot]
+		for _, literal := range expr.Literals(slot) {
+			if literal == "" {
+				continue
+			}
+			if normal, why := normalForm(slot, a, literal); normal != literal {
+				c.warn(at, "%s is never %q, because %s; write %q", a.Name, literal, why, normal)
+			}
+		}
+	}
+}
+
+var port = regexp.MustCompile(`^([^:]*|\[.*\]):\d*$`)
+
+func normalForm(slot int, a *Attribute, value string) (normal, why string) {
+	switch {
+	case slot == SlotMethod:
+		return strings.ToUpper(value), "it is made upper case"
+	case slot == SlotHost:
+		return strings.ToLower(port.ReplaceAllString(value, "$1")), "it is made lower case and loses its port"
+	case slot == SlotPath && value != "*":
+		value, _, _ = strings.Cut(value, "?")
+		return path.Clean("/" + value), "it starts with a slash and loses its query, dot segments and doubled or trailing slashes"
+	case slot == SlotIP:
+		if addr, err := netip.ParseAddr(value); err == nil {
+			return addr.Unmap().String(), "it is written in its shortest form"
+		}
+	case a.Trim && value != strings.TrimSpace(value):
+		return strings.TrimSpace(value), "it is trimmed"
+	case a.Lower:
+		return strings.ToLower(value), "it is made lower case"
+	}
+	return value, ""
+}
+
+// warnOfGaps reports what a valid policy leaves unused or uncovered.
+func (c *compiler) warnOfGaps() {
+	for _, name := range c.policy.Env.Unused() {
+		c.warn(c.declared[name], "no condition uses it; use it or remove it")
+	}
+	var first *Rule
+	for _, r := range c.policy.Rules {
+		if len(r.Actions) > 0 {
+			continue
+		}
+		if r.When == nil && r.Mode == Enforce && !r.unlimited() {
+			return
+		}
+		if first == nil {
+			first = r
+		}
+	}
+	if first != nil {
+		c.policy.Warnings.Add(first.Position, "no enforcing rule covers every request, so a new endpoint has no limit; add a rule without when")
+	}
+}

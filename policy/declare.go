@@ -1,0 +1,96 @@
+package policy
+
+import (
+	"net/textproto"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/weir/weir/internal/cond"
+)
+
+// builtIn is in the order of the Slot constants.
+var builtIn = []string{"method", "host", "path", "ip", "domain"}
+
+var (
+	identifier = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]*$`)
+	httpToken  = regexp.MustCompile("^[A-Za-z0-9!#$%&'*+.^_`|~-]+$")
+)
+
+// declarations reads the attributes, lists and facts, and makes the Env of them.
+func (c *compiler) declarations(parts []part) {
+	for _, part := range parts {
+		declare(c, part.at.key("attributes"), "attribute", part.Attributes, c.whole.Attributes)
+		declare(c, part.at.key("lists"), "list", part.Lists, c.whole.Lists)
+		declare(c, part.at.key("facts"), "fact", part.Facts, c.whole.Facts)
+	}
+	p := c.policy
+	names := append(slices.Clone(builtIn), sortedKeys(c.whole.Attributes)...)
+	for slot, name := range names {
+		spec, at := c.whole.Attributes[name], c.declared[name]
+		if slot == len(builtIn)+maxAttributes {
+			c.fail(at, "the policy declares more than %d attributes; remove some", maxAttributes)
+		}
+		a := &Attribute{Name: name, Sources: c.sources(at, spec), Secret: spec.Secret, Trim: spec.Trim, Lower: spec.Lower}
+		p.Attributes, p.Slots[name] = append(p.Attributes, a), slot
+		c.forgeable[slot] = len(a.Sources) > 0 && !spec.Trusted
+	}
+	// The Env must not share lists with a caller who may change them.
+	lists := make(map[string][]string, len(c.whole.Lists))
+	for name, list := range c.whole.Lists {
+		lists[name] = slices.Clone(list)
+	}
+	var faults map[string][]cond.Error
+	p.Env, faults = cond.NewEnv(cond.Declarations{Attributes: names, IP: SlotIP, Lists: lists, Facts: c.whole.Facts})
+	for _, name := range sortedKeys(faults) {
+		c.conditionErrors(c.declared[name], c.whole.Facts[name], faults[name])
+	}
+}
+
+// declare adds the entries of one file to those of the whole policy.
+func declare[V any](c *compiler, in place, kind string, entries, whole map[string]V) {
+	for _, name := range sortedKeys(entries) {
+		at := in.keyItself(name).about(kind, name)
+		switch first, repeated := c.declared[name]; {
+		case slices.Contains(builtIn, name):
+			c.fail(at, "%s is a built-in attribute; use it without declaring it, or choose another name", name)
+		case !identifier.MatchString(name) || len(name) > maxName:
+			c.fail(at, "conditions cannot use this name; write up to %d letters, digits and underscores, starting with a letter", maxName)
+		case cond.Reserved(name):
+			c.fail(at, "the name is a reserved word in conditions; choose another, such as %s_%s", name, kind)
+		case repeated:
+			c.fail(at, "the name is already declared at %s; keep one, or choose another name", first.position())
+		default:
+			c.declared[name], whole[name] = in.key(name).about(kind, name), entries[name]
+		}
+	}
+}
+
+func (c *compiler) sources(at place, spec AttributeSpec) []Source {
+	var sources []Source
+	if direct := (SourceSpec{spec.Header, spec.Query, spec.Cookie}); direct != (SourceSpec{}) {
+		if len(spec.From) > 0 {
+			c.fail(at.key("from"), "there is a source beside from; move it into that list")
+		}
+		sources = append(sources, c.source(at, direct))
+	}
+	for i, from := range spec.From {
+		sources = append(sources, c.source(at.key("from").index(i), from))
+	}
+	return sources
+}
+
+func (c *compiler) source(at place, spec SourceSpec) Source {
+	set := slices.DeleteFunc([]string{spec.Header, spec.Query, spec.Cookie}, func(name string) bool { return name == "" })
+	switch {
+	case len(set) != 1:
+		c.fail(at, "a source is one header, query or cookie; for several, list them in order, as in from: [{header: X-Key}, {query: key}]")
+	case spec.Header != "" && !httpToken.MatchString(spec.Header):
+		c.fail(at.key("header"), "%q is not the name of a header; write the name alone, such as X-Api-Key", spec.Header)
+	case spec.Cookie != "" && !httpToken.MatchString(spec.Cookie):
+		c.fail(at.key("cookie"), "%q is not the name of a cookie; write the name alone, such as session_id", spec.Cookie)
+	case strings.EqualFold(spec.Header, "Host"):
+		c.fail(at.key("header"), "the Host header is the built-in attribute host; use that")
+	}
+	return Source{Header: textproto.CanonicalMIMEHeaderKey(spec.Header), Query: spec.Query, Cookie: spec.Cookie}
+}

@@ -1,0 +1,93 @@
+package policy
+
+// Spec is a policy as it is written. It has a field for each key of the YAML
+// file, and takes the same text. The doc tags are the descriptions in Schema.
+type Spec struct {
+	TrustedProxies []string                 `yaml:"trusted_proxies,nullable" doc:"Addresses and ranges whose forwarding headers are believed. Default: none."`
+	IPv6Prefix     int                      `yaml:"ipv6_prefix" doc:"Leading bits that key an IPv6 address. Default: 56."`
+	Headers        []string                 `yaml:"headers" doc:"Conventions for the response headers. Default: ietf."`
+	Attributes     map[string]AttributeSpec `yaml:"attributes,nullable" doc:"Strings that describe a request, beside the built-in method, host, path, ip and domain."`
+	Lists          map[string][]string      `yaml:"lists,nullable" doc:"Named lists of strings, for conditions."`
+	Facts          map[string]string        `yaml:"facts,nullable" doc:"Named conditions, worked out at most once for each request."`
+	Exempt         []FilterSpec             `yaml:"exempt,nullable" doc:"Requests that are admitted without being counted."`
+	Block          []FilterSpec             `yaml:"block,nullable" doc:"Requests that are always refused, unless they are exempt."`
+	Rules          []RuleSpec               `yaml:"rules,nullable" doc:"The limits. Every rule that matches a request counts it."`
+}
+
+// AttributeSpec declares an attribute. The zero value is one that the caller gives.
+type AttributeSpec struct {
+	Header  string       `yaml:"header" doc:"The request header to read."`
+	Query   string       `yaml:"query" doc:"The query parameter to read."`
+	Cookie  string       `yaml:"cookie" doc:"The cookie to read."`
+	From    []SourceSpec `yaml:"from,short" doc:"Places to read, tried in order."`
+	Trusted bool         `yaml:"trusted" doc:"The edge overwrites this value, so a client cannot choose it."`
+	Secret  bool         `yaml:"secret" doc:"Never show or log the value."`
+	Trim    bool         `yaml:"trim" doc:"Remove white space around the value."`
+	Lower   bool         `yaml:"lower" doc:"Make the value lower case."`
+}
+
+// SourceSpec is a place in an HTTP request. Set one field.
+type SourceSpec struct {
+	Header string `yaml:"header" doc:"The request header to read."`
+	Query  string `yaml:"query" doc:"The query parameter to read."`
+	Cookie string `yaml:"cookie" doc:"The cookie to read."`
+}
+
+// FilterSpec is an entry of exempt or block.
+type FilterSpec struct {
+	Name        string `yaml:"name" doc:"Shown in metrics, logs and replies."`
+	Description string `yaml:"description,nullable" doc:"A note for people."`
+	When        string `yaml:"when" doc:"The CEL condition that picks the requests."`
+}
+
+// RuleSpec is an entry of rules.
+type RuleSpec struct {
+	Name        string   `yaml:"name" doc:"Shown in headers, metrics, logs and replies."`
+	ID          string   `yaml:"id" doc:"Identifies the tally, so that a rename keeps it. Default: the name."`
+	Description string   `yaml:"description,nullable" doc:"A note for people."`
+	Action      []string `yaml:"action" doc:"Judge only the checks that name one of these actions. Default: only those that name none."`
+	When        string   `yaml:"when" doc:"The CEL condition that picks the requests. Default: all of them."`
+	By          []string `yaml:"by" doc:"The attributes that key the tally. Default: one tally for everybody."`
+	IfMissing   string   `yaml:"if_missing" doc:"What to do when an attribute of the key is empty. Default: ip."`
+	Unit        string   `yaml:"unit" doc:"What is counted. Default: requests."`
+
+	Limit     []LimitSpec    `yaml:"limit" doc:"An amount and a period, such as 100/1m; a list of them; or unlimited."`
+	Burst     string         `yaml:"burst" doc:"The whole capacity of a token bucket, for a rule with one limit."`
+	Algorithm string         `yaml:"algorithm" doc:"How to count. Default: fixed_window, or token_bucket with a burst."`
+	Align     string         `yaml:"align" doc:"Where windows begin. Default: first_hit, or calendar with a timezone."`
+	Timezone  string         `yaml:"timezone" doc:"The IANA zone of calendar windows, such as Europe/Berlin. Default: UTC."`
+	Overrides []OverrideSpec `yaml:"overrides,nullable" doc:"Other numbers on the same tally. The first that matches wins."`
+	Replaces  []string       `yaml:"replaces,nullable" doc:"Rules that give way where this one is enforcing."`
+
+	Mode           string `yaml:"mode" doc:"Default: enforce, or shadow with enforce_when or enforce_percent."`
+	EnforceWhen    string `yaml:"enforce_when" doc:"Enforce a shadow rule where this CEL condition holds."`
+	EnforcePercent string `yaml:"enforce_percent" doc:"Enforce a shadow rule for this share of its keys, from 0 to 100."`
+	CountRefused   bool   `yaml:"count_refused" doc:"Count refused requests too."`
+	OnStoreError   string `yaml:"on_store_error" doc:"While the store is out of reach: local (the default), allow, deny, or a share such as deny 25%."`
+}
+
+// LimitSpec is one limit. Its other fields take the place of the rule's.
+type LimitSpec struct {
+	Limit     string `yaml:"limit,short" doc:"An amount and a period, such as 100/1m."`
+	Burst     string `yaml:"burst" doc:"The whole capacity of a token bucket."`
+	Algorithm string `yaml:"algorithm" doc:"How to count this limit."`
+	Align     string `yaml:"align" doc:"Where this limit's windows begin."`
+	Timezone  string `yaml:"timezone" doc:"The IANA zone of this limit's calendar windows."`
+}
+
+// OverrideSpec gives some of a rule's requests other numbers.
+type OverrideSpec struct {
+	Description string      `yaml:"description,nullable" doc:"A note for people."`
+	When        string      `yaml:"when" doc:"The CEL condition that picks the requests."`
+	Limit       []LimitSpec `yaml:"limit" doc:"Limits over the rule's periods, a bare number if it has one limit, or unlimited."`
+	Burst       string      `yaml:"burst" doc:"The bucket's capacity. Default: the rule's, scaled with the limit."`
+}
+
+// Limits is short for a list of limits with no settings of their own.
+func Limits(limits ...string) []LimitSpec {
+	specs := make([]LimitSpec, len(limits))
+	for i, limit := range limits {
+		specs[i].Limit = limit
+	}
+	return specs
+}
