@@ -1,0 +1,154 @@
+package api
+
+import (
+	"bytes"
+	"math"
+	"net/http"
+	"strconv"
+
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/weir/weir"
+	"github.com/weir/weir/quota"
+)
+
+// MaxHeaders bounds the header lines of a raw request.
+const MaxHeaders = 1024
+
+var (
+	checkFields = []string{"attributes", "action", "cost", "peek", "request"}
+	rawFields   = []string{"method", "uri", "host", "peer", "headers"}
+)
+
+// checkDecoder turns the body of /v1/check into a Request.
+type checkDecoder struct {
+	reader
+	request weir.Request
+	raw     weir.HTTPRequest
+	// lines backs the values of raw.Header.
+	lines []string
+}
+
+// decode consumes body, and overwrites d.request.
+func (d *checkDecoder) decode(body *bytes.Buffer) error {
+	d.request = weir.Request{Attributes: d.request.Attributes[:0], Costs: d.request.Costs[:0]}
+	return d.document(body, checkFields, d.field)
+}
+
+func (d *checkDecoder) field(name string) (err error) {
+	switch name {
+	case "attributes":
+		err = d.object(nil, d.attribute)
+	case "action":
+		d.request.Action, err = d.string()
+	case "cost":
+		if d.json.PeekKind() == jsontext.KindBeginObject {
+			return d.object(nil, d.unitCost)
+		}
+		err = d.cost("")
+	case "peek":
+		d.request.Peek, err = d.bool()
+	case "request":
+		err = d.rawRequest()
+	}
+	return err
+}
+
+func (d *checkDecoder) attribute(name string) error {
+	if len(d.request.Attributes) == weir.MaxAttributes {
+		return d.wrong("is past the limit of %d attributes", weir.MaxAttributes)
+	}
+	value, err := d.string()
+	d.request.Attributes = append(d.request.Attributes, weir.Attribute{Name: name, Value: value})
+	return err
+}
+
+func (d *checkDecoder) unitCost(unit string) error {
+	switch {
+	case unit == "":
+		return d.wrong("needs the name of a unit")
+	case len(d.request.Costs) == weir.MaxAttributes:
+		return d.wrong("is past the limit of %d units", weir.MaxAttributes)
+	}
+	return d.cost(unit)
+}
+
+func (d *checkDecoder) cost(unit string) error {
+	text, err := d.literal(jsontext.KindNumber, "a number")
+	if err != nil {
+		return err
+	}
+	// Many languages write 900 as 900.0 or 9e2. Every amount is exact as a float,
+	// and the only error, an overflow, comes with an infinity.
+	amount, _ := strconv.ParseFloat(text, 64)
+	switch {
+	case amount < 0:
+		return d.wrong("must not be negative")
+	case amount > quota.MaxAmount:
+		return d.wrong("is too large; the largest cost is %d", int64(quota.MaxAmount))
+	case amount != math.Trunc(amount):
+		return d.wrong("must be a whole number; count in a smaller unit")
+	}
+	d.request.Costs = append(d.request.Costs, weir.Cost{Unit: unit, Amount: int64(amount)})
+	return nil
+}
+
+func (d *checkDecoder) rawRequest() error {
+	if d.raw.Header == nil {
+		d.raw.Header = http.Header{}
+	}
+	clear(d.raw.Header)
+	d.raw, d.lines = weir.HTTPRequest{Header: d.raw.Header}, d.lines[:0]
+	d.request.HTTP = &d.raw
+	err := d.object(rawFields, d.rawField)
+	if d.raw.Host == "" {
+		d.raw.Host = d.raw.Header.Get("Host")
+	}
+	return err
+}
+
+func (d *checkDecoder) rawField(name string) (err error) {
+	switch name {
+	case "method":
+		d.raw.Method, err = d.string()
+	case "uri":
+		d.raw.URI, err = d.string()
+	case "host":
+		d.raw.Host, err = d.string()
+	case "peer":
+		d.raw.Peer, err = d.string()
+	case "headers":
+		err = d.object(nil, d.header)
+	}
+	return err
+}
+
+func (d *checkDecoder) header(name string) error {
+	name = http.CanonicalHeaderKey(name)
+	switch d.json.PeekKind() {
+	case jsontext.KindString:
+		return d.headerLine(name)
+	case jsontext.KindBeginArray:
+		return d.until(jsontext.KindEndArray, func() error { return d.headerLine(name) })
+	default:
+		return d.mismatch("a string or a list of strings")
+	}
+}
+
+func (d *checkDecoder) headerLine(name string) error {
+	value, err := d.string()
+	if err != nil {
+		return err
+	}
+	n := len(d.lines)
+	if n == MaxHeaders {
+		return d.wrong("is past the limit of %d header lines", MaxHeaders)
+	}
+	d.lines = append(d.lines, value)
+	if earlier := d.raw.Header[name]; earlier != nil {
+		d.raw.Header[name] = append(earlier, value)
+	} else {
+		d.raw.Header[name] = d.lines[n : n+1 : n+1]
+	}
+	return nil
+}
