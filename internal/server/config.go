@@ -1,0 +1,67 @@
+package server
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"runtime"
+	"time"
+)
+
+// Off disables a listener, or the saving of state.
+const Off = "off"
+
+// Config is everything that a server is told.
+type Config struct {
+	// Policy is the path of a policy file or directory.
+	Policy string
+	// HTTP, GRPC and Admin are addresses to listen on, or Off.
+	HTTP, GRPC, Admin string
+
+	// State is the directory that tallies are saved in, or Off.
+	State string
+	// MaxMemory bounds the memory store, in bytes. Zero is the store's default.
+	MaxMemory int64
+
+	// ClientTimeout is how long a client has to send a request, and to take the reply.
+	ClientTimeout time.Duration
+	// IdleTimeout is how long an unused HTTP connection is kept.
+	IdleTimeout time.Duration
+	// DrainDelay is how long a stopping server goes on serving with a failing health check.
+	DrainDelay time.Duration
+	// ShutdownTimeout is how long requests in flight then have to finish.
+	ShutdownTimeout time.Duration
+
+	// Version is that of the program.
+	Version string
+	Logger  *slog.Logger
+}
+
+// DefaultState is the directory where this user's programs keep what should outlast a restart.
+func DefaultState() (string, error) {
+	base, err := userStateDir()
+	if err != nil {
+		return "", fmt.Errorf("there is no default state directory (%w); pass --state DIR, or --state off", err)
+	}
+	return filepath.Join(base, "weir"), nil
+}
+
+func userStateDir() (string, error) {
+	// The XDG specification has a relative path ignored.
+	if dir := os.Getenv("XDG_STATE_HOME"); filepath.IsAbs(dir) {
+		return dir, nil
+	}
+	switch runtime.GOOS {
+	case "darwin":
+		return os.UserConfigDir() // ~/Library/Application Support
+	case "windows":
+		return os.UserCacheDir() // %LocalAppData%
+	}
+	home, err := os.UserHomeDir()
+	if err == nil && !filepath.IsAbs(home) {
+		err = errors.New("$HOME is not an absolute path")
+	}
+	return filepath.Join(home, ".local", "state"), err
+}

@@ -1,0 +1,104 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log"
+	"log/slog"
+	"net"
+	"net/http"
+	"syscall"
+
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/weir/weir/internal/api"
+	"github.com/weir/weir/internal/metrics"
+)
+
+// maxHeaderBytes bounds the header of a call to Weir itself.
+const maxHeaderBytes = 128 << 10
+
+// door is one port and what answers on it.
+type door struct {
+	// name is that of the door's flag, and its key in the log.
+	name, address string
+	build         func() service
+	// last keeps the door open until the others have shut.
+	last bool
+
+	listener net.Listener
+	service  service
+}
+
+// service answers on a listener.
+type service interface {
+	Serve(net.Listener) error
+	// Drain tells clients to go elsewhere, and goes on serving them.
+	Drain()
+	// Shutdown lets calls in flight finish, and cuts them off when ctx ends.
+	Shutdown(ctx context.Context) error
+}
+
+// allDoors lists every door, whether it is on or off.
+func (s *Server) allDoors() []*door {
+	return []*door{
+		{name: "http", address: s.config.HTTP, build: func() service { return s.httpService(s.api) }},
+		{name: "grpc", address: s.config.GRPC, build: s.grpcService},
+		{name: "admin", address: s.config.Admin, build: s.adminService, last: true},
+	}
+}
+
+func (d *door) listen(ctx context.Context) (err error) {
+	d.listener, err = new(net.ListenConfig).Listen(ctx, "tcp", d.address)
+	switch {
+	case errors.Is(err, syscall.EADDRINUSE):
+		return fmt.Errorf("--%s %s: the address is already in use; stop what listens there, or pass another address or %s", d.name, d.address, Off)
+	case err != nil:
+		return fmt.Errorf("--%s %s: %w", d.name, d.address, err)
+	}
+	return nil
+}
+
+func (s *Server) adminService() service {
+	registry := metrics.NewRegistry(metrics.Sources{
+		Version: s.config.Version, Engine: s.engine.Stats, Malformed: s.api.Malformed, Memory: s.store.Stats,
+	})
+	mux := http.NewServeMux()
+	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{ErrorLog: s.errorLog()}))
+	mux.Handle("/healthcheck", api.Health(s.ready))
+	return s.httpService(mux)
+}
+
+type httpService struct{ *http.Server }
+
+func (s *Server) httpService(handler http.Handler) service {
+	return httpService{&http.Server{
+		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			// Closing after a reply, unlike closing while idle, cannot race with the next request.
+			if !s.ready() {
+				w.Header().Set("Connection", "close")
+			}
+			handler.ServeHTTP(w, r)
+		}),
+		ReadHeaderTimeout: s.config.ClientTimeout,
+		ReadTimeout:       s.config.ClientTimeout,
+		// This one runs from the end of the header, so it covers the body and the reply.
+		WriteTimeout:   2 * s.config.ClientTimeout,
+		IdleTimeout:    s.config.IdleTimeout,
+		MaxHeaderBytes: maxHeaderBytes,
+		ErrorLog:       s.errorLog(),
+	}}
+}
+
+// Drain has nothing to do, since the handlers ask Server.ready.
+func (httpService) Drain() {}
+
+func (h httpService) Shutdown(ctx context.Context) error {
+	if err := h.Server.Shutdown(ctx); err != nil {
+		return errors.Join(err, h.Close())
+	}
+	return nil
+}
+
+func (s *Server) errorLog() *log.Logger { return slog.NewLogLogger(s.log.Handler(), slog.LevelWarn) }

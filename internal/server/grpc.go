@@ -1,0 +1,51 @@
+package server
+
+import (
+	"context"
+	"net"
+	"time"
+
+	"google.golang.org/grpc"
+
+	"github.com/weir/weir/internal/envoy"
+)
+
+// grpcService bounds the shutdown of a gRPC server, which by itself waits out
+// every handshake under way even when told to stop.
+type grpcService struct {
+	*envoy.Server
+	// handshake is the longest that one can take.
+	handshake time.Duration
+	// overdue ends when the shutdown has run out of time.
+	overdue context.Context //nolint:containedctx // It is an event, not the scope of a call.
+	expire  context.CancelFunc
+}
+
+func (s *Server) grpcService() service {
+	g := &grpcService{handshake: s.config.ClientTimeout}
+	g.Server = envoy.NewServer(s.engine, grpc.ConnectionTimeout(g.handshake))
+	g.overdue, g.expire = context.WithCancel(context.Background()) //nolint:gosec // Shutdown calls it.
+	return g
+}
+
+func (g *grpcService) Serve(l net.Listener) error { return g.Server.Serve(grpcListener{l, g}) }
+
+func (g *grpcService) Shutdown(ctx context.Context) error {
+	context.AfterFunc(ctx, g.expire)
+	return g.Server.Shutdown(ctx)
+}
+
+type grpcListener struct {
+	net.Listener
+	service *grpcService
+}
+
+// Accept leaves the connection unwrapped, since gRPC tunes a *net.TCPConn.
+func (l grpcListener) Accept() (net.Conn, error) {
+	conn, err := l.Listener.Accept()
+	if err == nil {
+		forget := context.AfterFunc(l.service.overdue, func() { _ = conn.Close() })
+		time.AfterFunc(l.service.handshake, func() { forget() })
+	}
+	return conn, err
+}

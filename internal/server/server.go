@@ -1,0 +1,170 @@
+// Package server runs an engine behind its ports: it opens the store, binds and
+// serves the doors, follows the policy file, and shuts down without losing a
+// request or a tally.
+package server
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/weir/weir"
+	"github.com/weir/weir/internal/api"
+	"github.com/weir/weir/store/memory"
+)
+
+// Server is a policy, a store and the doors to them.
+type Server struct {
+	config   Config
+	log      *slog.Logger
+	doors    []*door
+	store    *memory.Store
+	engine   *weir.Engine
+	api      *api.Handler
+	draining atomic.Bool
+}
+
+// PolicyError is Open's error for a policy that is unreadable or invalid.
+type PolicyError struct{ error }
+
+func (e PolicyError) Unwrap() error { return e.error }
+
+// Open binds every port, opens the store and loads the policy, or does none of
+// them. Nothing is served until Run, which the caller must then call.
+func Open(ctx context.Context, config Config) (*Server, error) {
+	s := &Server{config: config, log: config.Logger}
+	if err := s.open(ctx); err != nil {
+		return nil, errors.Join(err, s.close())
+	}
+	return s, nil
+}
+
+func (s *Server) open(ctx context.Context) (err error) {
+	for _, d := range s.allDoors() {
+		if d.address == Off {
+			continue
+		}
+		if err := d.listen(ctx); err != nil {
+			return err
+		}
+		s.doors = append(s.doors, d)
+	}
+	if s.store, err = s.openStore(); err != nil {
+		return err
+	}
+	if s.engine, err = weir.Open(s.config.Policy, weir.Options{Store: s.store, Logger: s.log}); err != nil {
+		return PolicyError{err}
+	}
+	s.api = api.New(s.engine, s.ready)
+	for _, d := range s.doors {
+		d.service = d.build()
+	}
+	return nil
+}
+
+func (s *Server) openStore() (*memory.Store, error) {
+	options := memory.Options{MaxBytes: s.config.MaxMemory, Logger: s.log}
+	if s.config.State == Off {
+		return memory.New(options), nil
+	}
+	store, err := memory.Open(s.config.State, options)
+	switch {
+	case errors.Is(err, memory.ErrLocked):
+		return nil, fmt.Errorf("the state directory %s is in use by another server; give each its own with --state DIR, or pass --state off", s.config.State)
+	case err != nil:
+		return nil, fmt.Errorf("cannot keep state in %s: %w; pass another --state DIR, or --state off", s.config.State, err)
+	}
+	return store, nil
+}
+
+// close releases the ports and saves the tallies.
+func (s *Server) close() error {
+	for _, d := range s.doors {
+		_ = d.listener.Close() // A door that has served has closed its own.
+	}
+	if s.store == nil {
+		return nil
+	}
+	if err := s.store.Close(); err != nil {
+		return fmt.Errorf("cannot save the state: %w", err)
+	}
+	return nil
+}
+
+// Reload reads the policy again. The outcome is logged; a bad file changes nothing.
+func (s *Server) Reload() { _ = s.engine.Reload() }
+
+func (s *Server) ready() bool { return !s.draining.Load() }
+
+// Run serves until ctx ends or a door fails. It then drains, and saves the state last.
+func (s *Server) Run(ctx context.Context) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+
+	var tasks sync.WaitGroup
+	tasks.Go(func() { s.engine.Watch(ctx) })
+	failures := make([]error, len(s.doors))
+	for i, d := range s.doors {
+		tasks.Go(func() {
+			if err := d.service.Serve(d.listener); ctx.Err() == nil {
+				failures[i] = fmt.Errorf("the %s port stopped serving: %w", d.name, err)
+				cancel()
+			}
+		})
+	}
+	s.announce()
+
+	<-ctx.Done()
+	s.drain(context.WithoutCancel(ctx))
+	tasks.Wait()
+	if err := errors.Join(append(failures, s.close())...); err != nil {
+		return err
+	}
+	s.log.Info("stopped")
+	return nil
+}
+
+func (s *Server) announce() {
+	var fields []any
+	for _, d := range s.doors {
+		fields = append(fields, d.name, d.listener.Addr().String())
+	}
+	p := s.engine.Policy()
+	s.log.Info("serving", append(fields,
+		"policy", s.config.Policy, "policy_version", p.Version, "rules", len(p.Rules),
+		"state", s.config.State, "version", s.config.Version)...)
+}
+
+func (s *Server) drain(ctx context.Context) {
+	s.draining.Store(true)
+	for _, d := range s.doors {
+		d.service.Drain()
+	}
+	s.log.Info("draining", "delay", s.config.DrainDelay.String())
+	time.Sleep(s.config.DrainDelay)
+
+	s.shut(ctx, false)
+	s.shut(ctx, true)
+}
+
+// shut closes, side by side, either the doors that stay open last or the others.
+func (s *Server) shut(ctx context.Context, last bool) {
+	ctx, cancel := context.WithTimeout(ctx, s.config.ShutdownTimeout)
+	defer cancel()
+	var closing sync.WaitGroup
+	for _, d := range s.doors {
+		if d.last != last {
+			continue
+		}
+		closing.Go(func() {
+			if err := d.service.Shutdown(ctx); err != nil {
+				s.log.Warn("calls in flight were cut off", "port", d.name, "error", err)
+			}
+		})
+	}
+	closing.Wait()
+}
