@@ -160,7 +160,8 @@ func (l *changeList) compareLimits(old, now []quota.Quota, counted bool) (renumb
 		if i < 0 {
 			return q, false
 		}
-		q, gone = gone[i], slices.Delete(gone, i, i+1)
+		q = gone[i]
+		gone = slices.Delete(gone, i, i+1)
 		return q, true
 	}
 	var fresh []quota.Quota

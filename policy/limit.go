@@ -44,7 +44,7 @@ func (c *compiler) ownLimits(at place, spec RuleSpec, shared counting) []quota.Q
 		itemAt := at.key("limit").index(i)
 		q, err := quota.Parse(item.Limit)
 		if err != nil {
-			c.fail(itemAt.key("limit"), "%v", err)
+			c.fail(itemAt.short("limit"), "%v", err)
 			continue
 		}
 		q.Burst = c.burst(itemAt, item.Burst, at, spec.Burst)
@@ -95,7 +95,7 @@ func (c *compiler) checkList(in place, items []LimitSpec, burst string) bool {
 	for i, item := range items {
 		switch {
 		case item.Limit == "":
-			c.fail(at.index(i).key("limit"), "this item has no limit; add one, such as \"limit: 100/1m\"")
+			c.fail(at.index(i).short("limit"), "this item has no limit; add one, such as \"limit: 100/1m\"")
 		case isUnlimited(items[i : i+1]):
 			c.fail(at.index(i), "unlimited cannot stand beside other limits; write it alone, or remove it")
 		case i+1 < len(items) && beforeComma.MatchString(item.Limit) && afterComma.MatchString(items[i+1].Limit):

@@ -92,7 +92,7 @@ func (c *compiler) target(at place, item LimitSpec, rule []quota.Quota) (index i
 		q, err = quota.Quota{Limit: amount, Period: rule[0].Period}, nil
 	}
 	if err != nil {
-		c.fail(at.key("limit"), "%v", err)
+		c.fail(at.short("limit"), "%v", err)
 		return 0, 0, false
 	}
 	switch found := matching(rule, q, c.counting(at, item, counting{})); {

@@ -32,6 +32,14 @@ func (p place) index(i int) place {
 	return p
 }
 
+// short is the place of a value that may stand alone for the map that would hold it.
+func (p place) short(name string) place {
+	if p.node == nil {
+		return p
+	}
+	return p.key(name)
+}
+
 // keyItself is the place of a key, where key gives that of its value.
 func (p place) keyItself(name string) place {
 	if e := p.node.Entry(name); e != nil {

@@ -77,6 +77,12 @@ func (s *source) check(tokens token.Tokens) token.Tokens {
 				tagged = t.Position.Line
 				s.failAt(t, "YAML takes a value that starts with ! for a tag; put the whole value in single quotes, as in '!a && b'")
 			}
+		case token.AnchorType:
+			// The parser recurses on each anchor of a run.
+			if len(body) > 3 && body[len(body)-2].Type == token.AnchorType && body[len(body)-4].Type == token.AnchorType {
+				s.failAt(t, "a value takes one anchor; remove the others, or put the value in single quotes")
+				return nil
+			}
 		case token.MappingKeyType:
 			s.failAt(t, "YAML takes ? for the start of a complex key; put the value in single quotes")
 		case token.SequenceStartType, token.MappingStartType:

@@ -154,7 +154,7 @@ func (d *decoder) unknownKey(e *Entry, fields []Field) int {
 		return slices.Index(keys, near)
 	}
 	if e.Value.Kind == Empty && strings.ContainsFunc(word, func(r rune) bool { return strings.ContainsRune(`0123456789"()/:`, r) }) {
-		d.fail(e.Key, "%q was read as a key; inside { } a comma ends a value and a colon needs a space after it, so put the value in single quotes", word)
+		d.fail(e.Key, "%q was read as a key; inside { } a comma ends a value, so put the value in single quotes", word)
 		return -1
 	}
 	d.fail(e.Key, "unknown key %q; the keys here are %s", word, strings.Join(keys, ", "))
