@@ -29,14 +29,19 @@ func (r *reader) document(body *bytes.Buffer, fields []string, member func(name 
 	body.Next(body.Len() - len(r.text))
 	r.json.Reset(body)
 
-	err := r.object(fields, member)
+	if err := r.object(fields, member); err != nil {
+		return reword(err)
+	}
+	if strings.TrimLeft(r.text[r.json.InputOffset():], " \t\r\n") != "" {
+		return errors.New("trailing data after the JSON object; send one object per call")
+	}
+	return nil
+}
+
+// reword puts the library's errors in the caller's terms, and leaves ours alone.
+func reword(err error) error {
 	var syntax *jsontext.SyntacticError
 	switch {
-	case err == nil:
-		if strings.TrimLeft(r.text[r.json.InputOffset():], " \t\r\n") != "" {
-			return errors.New("trailing data after the JSON object; send one object per call")
-		}
-		return nil
 	case errors.Is(err, io.EOF):
 		return errors.New(`the body is empty; send a JSON object such as {"attributes": {"user": "ann"}}`)
 	case !errors.As(err, &syntax):

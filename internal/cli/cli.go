@@ -115,7 +115,7 @@ func explainFlagError(cmd *cobra.Command, err error) error {
 		var names []string
 		cmd.Flags().VisitAll(func(f *pflag.Flag) { names = append(names, f.Name) })
 		if near := suggest.Nearest(unknown.GetSpecifiedName(), names); near != "" {
-			return fmt.Errorf("%w; did you mean --%s?", err, near) //nolint:revive,staticcheck // A question ends in its mark.
+			return fmt.Errorf("%w; did you mean --%s?", err, near) //nolint:staticcheck // A question ends in its mark.
 		}
 	}
 	return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())

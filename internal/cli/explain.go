@@ -106,7 +106,7 @@ func (o *explainOptions) request(args []string) (request weir.Request, err error
 // rawRequest is nil unless some flag describes one.
 func (o *explainOptions) rawRequest() (*weir.HTTPRequest, error) {
 	if cmp.Or(o.raw.Method, o.raw.URI, o.raw.Host, o.raw.Peer) == "" && len(o.headers) == 0 {
-		return nil, nil //nolint:nilnil // That is how a Request says that it has none.
+		return nil, nil
 	}
 	header := http.Header{}
 	for _, line := range o.headers {

@@ -40,7 +40,7 @@ func newInit() *cobra.Command {
 }
 
 func create(path string, content []byte) error {
-	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644) //nolint:gosec // The user names the file, and a server's account must read it.
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644)
 	if errors.Is(err, fs.ErrExist) {
 		return fmt.Errorf(`%q already exists and was left alone; name another file, or print the starter with "weir init -"`, path)
 	} else if err != nil {

@@ -17,14 +17,14 @@ type grpcService struct {
 	// handshake is the longest that one can take.
 	handshake time.Duration
 	// overdue ends when the shutdown has run out of time.
-	overdue context.Context //nolint:containedctx // It is an event, not the scope of a call.
+	overdue context.Context
 	expire  context.CancelFunc
 }
 
 func (s *Server) grpcService() service {
 	g := &grpcService{handshake: s.config.ClientTimeout}
 	g.Server = envoy.NewServer(s.engine, grpc.ConnectionTimeout(g.handshake))
-	g.overdue, g.expire = context.WithCancel(context.Background()) //nolint:gosec // Shutdown calls it.
+	g.overdue, g.expire = context.WithCancel(context.Background())
 	return g
 }
 

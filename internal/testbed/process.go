@@ -36,7 +36,7 @@ func (o *output) Write(p []byte) (int, error) {
 func Run(t testing.TB, env []string, program string, args ...string) *Process {
 	t.Helper()
 	p := &Process{t: t, done: make(chan struct{})}
-	p.cmd = exec.CommandContext(t.Context(), program, args...) //nolint:gosec // Tests choose what they run.
+	p.cmd = exec.CommandContext(t.Context(), program, args...)
 	p.cmd.Env = slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "WEIR_") })
 	p.cmd.Env = append(p.cmd.Env, "HOME="+t.TempDir(), "XDG_STATE_HOME=", "GORACE=atexit_sleep_ms=0")
 	p.cmd.Env = append(p.cmd.Env, env...)

@@ -82,7 +82,7 @@ var build = sync.OnceValues(func() (string, error) {
 	path := filepath.Join(buildDir, "weir")
 	info, ok := debug.ReadBuildInfo()
 	race := ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
-	cmd := exec.Command("go", "build", "-buildvcs=false", fmt.Sprintf("-race=%t", race), "-o", path, "github.com/weir/weir/cmd/weir") //nolint:gosec,noctx // The arguments are ours, and the build outlives any one test.
+	cmd := exec.Command("go", "build", "-buildvcs=false", fmt.Sprintf("-race=%t", race), "-o", path, "github.com/weir/weir/cmd/weir")
 	if output, err := cmd.CombinedOutput(); err != nil {
 		return "", fmt.Errorf("go build: %w\n%s", err, output)
 	}
