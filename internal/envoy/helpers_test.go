@@ -31,7 +31,7 @@ type rig struct {
 
 const declared = "attributes: {user: {}, plan: {}, tag: {}, token: {secret: true}}\n"
 
-func parse(t *testing.T, text string) *policy.Policy {
+func parse(t testing.TB, text string) *policy.Policy {
 	t.Helper()
 	p, err := policy.Parse("weir.yaml", []byte(declared+text))
 	if err != nil {

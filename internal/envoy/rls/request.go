@@ -178,11 +178,15 @@ type decoder struct {
 }
 
 // next reads a field of the message that ends at end.
-func (d *decoder) next(end int) bool {
-	if d.at >= end || d.err != nil {
-		return false
+func (d *decoder) next(end int) bool { return d.at < end && d.err == nil && d.read(d.wire[d.at:end]) }
+
+func (d *decoder) read(b []byte) bool {
+	// Nearly every field is a short string or message with a one-byte tag.
+	if len(b) >= 2 && b[0]&0x87 == byte(bytesType) && b[0] >= 1<<3 && b[1] < 0x80 && int(b[1]) <= len(b)-2 {
+		d.tag, d.value = uint64(b[0]), uint64(b[1])
+		d.at += 2 + int(b[1])
+		return true
 	}
-	b := d.wire[d.at:end]
 	number, kind, tagLen := protowire.ConsumeTag(b)
 	if tagLen < 0 {
 		return d.fail(tagLen)

@@ -125,11 +125,18 @@ func (l *Limit) append(b []byte) []byte {
 // Every field of a response is numbered below 16, so its tag is one byte.
 
 func appendVarint(b []byte, field byte, v uint64) []byte {
-	return protowire.AppendVarint(append(b, field<<3|byte(varintType)), v)
+	return appendTagged(b, field<<3|byte(varintType), v)
 }
 
 func appendString(b []byte, field byte, s string) []byte {
-	return protowire.AppendString(append(b, field<<3|byte(bytesType)), s)
+	return append(appendTagged(b, field<<3|byte(bytesType), uint64(len(s))), s...)
+}
+
+func appendTagged(b []byte, tag byte, v uint64) []byte {
+	if v < 0x80 {
+		return append(b, tag, byte(v))
+	}
+	return protowire.AppendVarint(append(b, tag), v)
 }
 
 // appendWrapped adds a message whose first field is v.
