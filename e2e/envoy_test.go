@@ -30,7 +30,9 @@ func startEnvoy(t *testing.T, program string, weir *testbed.Server) string {
 	app := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "app") }))
 	t.Cleanup(app.Close)
 	address := testbed.FreeAddress(t)
-	port := func(address string) string { return "port_value: " + address[strings.LastIndexByte(address, ':')+1:] + "}" }
+	port := func(address string) string {
+		return "port_value: " + address[strings.LastIndexByte(address, ':')+1:] + "}"
+	}
 	swaps := []string{
 		port(":10000"), port(address),
 		port(":8081"), port(weir.GRPC),
