@@ -2,6 +2,7 @@ package yamlfile
 
 import (
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 	"unicode/utf8"
@@ -76,10 +77,16 @@ func (b *builder) node(from ast.Node) *Node {
 	return b.plain(t)
 }
 
+var strayDash = regexp.MustCompile(`\n *- `)
+
 func (b *builder) plain(t *token.Token) *Node {
 	n := b.scalar(t, t.Value)
+	typed := strings.TrimSpace(t.Origin)
+	if strayDash.MatchString(typed) {
+		b.giveUp(n, "a dash below this value is indented too far, so YAML joins its item to this one; line the dashes up, or put the value in quotes")
+	}
 	// The scanner drops a tab inside a value.
-	if typed := strings.TrimSpace(t.Origin); strings.Contains(typed, "\t") && !strings.Contains(typed, "\n") {
+	if strings.Contains(typed, "\t") && !strings.Contains(typed, "\n") {
 		n.Text = typed
 	}
 	if t.Next != nil && t.Next.Type == token.CommentType && t.Next.Position.Line == n.line && n.line <= len(b.lines) {

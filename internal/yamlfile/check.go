@@ -1,6 +1,7 @@
 package yamlfile
 
 import (
+	"regexp"
 	"strings"
 
 	"github.com/goccy/go-yaml/token"
@@ -51,6 +52,9 @@ func (n *nesting) nextInFlow() {
 	}
 }
 
+// specialSpace finds, in unquoted text, one that was meant to separate values.
+var specialSpace = regexp.MustCompile(`^(-|[\w.-]+:)?[^\P{Zs} ]|[^\P{Zs} ]$`)
+
 // check refuses what the parser would misread or be slow on. It returns the
 // tokens of the one document, without comments and markers.
 func (s *source) check(tokens token.Tokens) token.Tokens {
@@ -76,6 +80,11 @@ func (s *source) check(tokens token.Tokens) token.Tokens {
 			if text := strings.TrimSpace(t.Origin); strings.HasPrefix(text, "!") && tagged != t.Position.Line {
 				tagged = t.Position.Line
 				s.failAt(t, "YAML takes a value that starts with ! for a tag; put the whole value in single quotes, as in '!a && b'")
+			}
+		case token.StringType:
+			inBlock := t.Prev != nil && (t.Prev.Type == token.LiteralType || t.Prev.Type == token.FoldedType)
+			if !inBlock && specialSpace.MatchString(t.Value) {
+				s.failAt(t, "there is a no-break or other special space here, which YAML takes for text; type an ordinary space, or put the value in quotes")
 			}
 		case token.AnchorType:
 			// The parser recurses on each anchor of a run.

@@ -32,6 +32,8 @@ const (
 	// maxPath bounds the bytes of the keys that lead to a value, which the
 	// parser copies for each value.
 	maxPath = 512
+	// maxTabs bounds the tabs in a line; the scanner's time grows with their square.
+	maxTabs = 256
 	// maxWeight bounds the nodes and text of a file once its aliases are expanded.
 	maxWeight = 2 * MaxSize
 )
@@ -116,6 +118,9 @@ func (s *source) splitLines(text string) {
 		case strings.ContainsRune(line, 0):
 			s.fail(i+1, 1, "the file holds NUL bytes, so it is not UTF-8 text; save it as UTF-8")
 			return
+		case strings.Count(content, "\t") > maxTabs:
+			s.fail(i+1, 1, "this line holds more than %d tabs; use spaces", maxTabs)
+			return
 		case odd < 0:
 		case isJSON || strings.HasPrefix(content, "#"):
 			line = strings.Repeat(" ", len(indent)) + content
@@ -156,7 +161,9 @@ func (s *source) syntaxError(err error) {
 	}
 	line := min(max(at.Line, 1), len(s.lines))
 	fix := "check the indentation, and that each key has a colon and a space after it"
-	if parts := keyAndValue.FindStringSubmatch(s.lines[line-1]); parts != nil {
+	if strings.HasPrefix(s.lines[line-1], "```") {
+		fix = "remove the ``` lines of the Markdown code block"
+	} else if parts := keyAndValue.FindStringSubmatch(s.lines[line-1]); parts != nil {
 		switch value := parts[1]; {
 		case strings.ContainsAny(value[:1], "[{"):
 			fix = "close every bracket, and put a value that holds any of , : [ ] { } in single quotes"
