@@ -4,6 +4,7 @@ package e2e
 import (
 	"testing"
 
+	_ "github.com/weir/weir/internal/cli" // A change to the program must void cached results.
 	"github.com/weir/weir/internal/testbed"
 )
 

@@ -13,9 +13,6 @@ import (
 	"sync"
 	"testing"
 	"time"
-
-	// The test cache knows nothing of what Binary builds, but does follow imports.
-	_ "github.com/weir/weir/internal/cli"
 )
 
 // Patience bounds every wait. It is long so that a loaded machine fails no test.
@@ -67,7 +64,8 @@ func Policy(t testing.TB, text string) string {
 // buildDir is where the program is built, for as long as Main runs.
 var buildDir string
 
-// Main is the TestMain of a package whose tests run the program.
+// Main is the TestMain of a package whose tests run the program. That package
+// should import internal/cli, or the test cache misses changes to the program.
 func Main(m *testing.M) {
 	dir, err := os.MkdirTemp("", "weir-testbed-")
 	if err != nil {
