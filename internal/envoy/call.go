@@ -2,8 +2,6 @@ package envoy
 
 import (
 	"bytes"
-	"errors"
-	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
@@ -22,23 +20,15 @@ type call struct {
 	response  rls.Response
 	wire      []byte
 
-	// timer aborts stream if the request is late, then closes aborted. A deadline
-	// on each call's context would do the same at several times the cost.
-	timer   *time.Timer
-	stream  grpc.ServerStream
-	aborted chan struct{}
+	watchdog watchdog
 }
-
-var errLate = errors.New("the request did not arrive in time")
-
-func newCall() any { return &call{aborted: make(chan struct{})} }
 
 func (s *Server) handle(_ any, stream grpc.ServerStream) error {
 	c := s.calls.Get().(*call)
-	if err := c.receive(stream); err != nil {
+	defer s.calls.Put(c)
+	if err := c.watchdog.receive(stream, c); err != nil {
 		return err
 	}
-	defer s.calls.Put(c)
 	if c.malformed != nil {
 		return status.Error(codes.InvalidArgument, c.malformed.Error())
 	}
@@ -46,29 +36,6 @@ func (s *Server) handle(_ any, stream grpc.ServerStream) error {
 		return err
 	}
 	return stream.SendMsg(c)
-}
-
-// receive reads the request. After an error, c cannot be used again.
-func (c *call) receive(stream grpc.ServerStream) error {
-	c.stream = stream
-	if c.timer == nil {
-		c.timer = time.AfterFunc(slowClient, c.abort)
-	} else {
-		c.timer.Reset(slowClient)
-	}
-	err := stream.RecvMsg(c)
-	if !c.timer.Stop() {
-		<-c.aborted
-		return errLate
-	}
-	c.stream = nil
-	return err
-}
-
-// abort ends the stream: a SendMsg that fails does so, and may run beside RecvMsg.
-func (c *call) abort() {
-	_ = c.stream.SendMsg(errLate)
-	close(c.aborted)
 }
 
 // codec reads and writes calls, and leaves other messages to the stock codec.

@@ -53,7 +53,7 @@ func NewServer(engine *weir.Engine, opts ...grpc.ServerOption) *Server {
 		grpc:   grpc.NewServer(append(own, opts...)...),
 		health: health.NewServer(),
 		judges: []Judge{&policyJudge{engine: engine}},
-		calls:  sync.Pool{New: newCall},
+		calls:  sync.Pool{New: func() any { return new(call) }},
 	}
 	// On the wire a unary call is a stream of one message each way. Handling it
 	// as a stream lets the handler time the request out, and reuse the response.

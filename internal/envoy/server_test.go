@@ -111,6 +111,8 @@ func TestUnfinishedRequestsAreTimedOut(t *testing.T) {
 	for _, sendsMessage := range []bool{false, true} {
 		synctest.Test(t, func(t *testing.T) {
 			r := start(t, perUser)
+			r.expect(request("user=bob"), "OK: OK u 2/MINUTE left=1 reset=60")
+			time.Sleep(4 * time.Second) // The watchdog of that call is about to look.
 			began := time.Now()
 			stream, err := r.conn.NewStream(t.Context(), &grpc.StreamDesc{ClientStreams: true}, rlsv3.RateLimitService_ShouldRateLimit_FullMethodName)
 			if err == nil && sendsMessage {
@@ -120,7 +122,7 @@ func TestUnfinishedRequestsAreTimedOut(t *testing.T) {
 				t.Fatal(err)
 			}
 			err = stream.RecvMsg(new(rlsv3.RateLimitResponse))
-			if err == nil || !strings.Contains(err.Error(), errLate.Error()) || time.Since(began) != slowClient {
+			if err == nil || !strings.Contains(err.Error(), errLate.Error()) || time.Since(began) < slowClient/2 || time.Since(began) > slowClient {
 				t.Errorf("got %v after %v", err, time.Since(began))
 			}
 			r.expect(request("user=ann"), "OK: OK u 2/MINUTE left=1 reset=60")
