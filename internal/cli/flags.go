@@ -59,12 +59,15 @@ func parseAddress(text string) (string, error) {
 	if strings.EqualFold(text, server.Off) {
 		return server.Off, nil
 	}
+	if len(text) > len(server.UnixPrefix) && strings.HasPrefix(text, server.UnixPrefix) {
+		return text, nil
+	}
 	_, port, err := net.SplitHostPort(text)
 	if err == nil {
 		_, err = strconv.ParseUint(port, 10, 16)
 	}
 	if err != nil {
-		return "", errors.New("write HOST:PORT, such as 127.0.0.1:8080 (or :8080 for every interface), or off")
+		return "", errors.New("write HOST:PORT, such as 127.0.0.1:8080 (or :8080 for every interface), unix:PATH, or off")
 	}
 	return text, nil
 }

@@ -22,6 +22,7 @@ import (
 type serveOptions struct {
 	server.Config
 	store, logFormat, logLevel string
+	secrets                    []*secret
 }
 
 func newServe() *cobra.Command {
@@ -58,6 +59,8 @@ func (o *serveOptions) register(cmd *cobra.Command) {
 	_ = cmd.MarkFlagDirname("state") // The flag exists.
 	parsedFlag(cmd, &o.MaxMemory, parseMemory, "max-memory", "SIZE", fmt.Sprintf("%dMiB", memory.DefaultMaxBytes>>20), "cap on the memory that tallies take")
 
+	o.registerSecurity(cmd)
+
 	timeout := durationFrom(time.Millisecond)
 	parsedFlag(cmd, &o.ClientTimeout, timeout, "client-timeout", "TIME", "10s", "how long a client has to send a request")
 	parsedFlag(cmd, &o.IdleTimeout, timeout, "idle-timeout", "TIME", "2m", "how long an unused HTTP connection is kept")
@@ -74,6 +77,9 @@ func (o *serveOptions) complete() (err error) {
 		return errors.New("--http and --grpc are both off, so nothing could ask for a decision")
 	}
 	if err := findPolicy(o.Policy); err != nil {
+		return err
+	}
+	if err := o.completeSecurity(); err != nil {
 		return err
 	}
 	switch {

@@ -13,6 +13,9 @@ import (
 // Off disables a listener, or the saving of state.
 const Off = "off"
 
+// UnixPrefix marks an address as the path of a Unix socket.
+const UnixPrefix = "unix:"
+
 // Config is everything that a server is told.
 type Config struct {
 	// Policy is the path of a policy file or directory.
@@ -24,6 +27,14 @@ type Config struct {
 	State string
 	// MaxMemory bounds the memory store, in bytes. Zero is the store's default.
 	MaxMemory int64
+
+	// TLS, if it has a Cert, is spoken on the ports named in TLSPorts.
+	TLS      TLSFiles
+	TLSPorts []string
+	// TLSClientSAN, if set, is a name that a client's certificate must carry.
+	TLSClientSAN string
+	// Token, if set, is what callers must present for a decision.
+	Token string
 
 	// ClientTimeout is how long a client has to send a request, and to take the reply.
 	ClientTimeout time.Duration

@@ -4,10 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"log"
 	"log/slog"
 	"net"
 	"net/http"
+	"os"
+	"strings"
 	"syscall"
 
 	"github.com/prometheus/client_golang/prometheus/promhttp"
@@ -43,14 +46,19 @@ type service interface {
 // allDoors lists every door, whether it is on or off.
 func (s *Server) allDoors() []*door {
 	return []*door{
-		{name: "http", address: s.config.HTTP, build: func() service { return s.httpService(s.api) }},
+		{name: "http", address: s.config.HTTP, build: s.apiService},
 		{name: "grpc", address: s.config.GRPC, build: s.grpcService},
 		{name: "admin", address: s.config.Admin, build: s.adminService, last: true},
 	}
 }
 
 func (d *door) listen(ctx context.Context) (err error) {
-	d.listener, err = new(net.ListenConfig).Listen(ctx, "tcp", d.address)
+	network, address := "tcp", d.address
+	if path, ok := strings.CutPrefix(address, UnixPrefix); ok {
+		network, address = "unix", path
+		removeStaleSocket(ctx, path)
+	}
+	d.listener, err = new(net.ListenConfig).Listen(ctx, network, address)
 	switch {
 	case errors.Is(err, syscall.EADDRINUSE):
 		return fmt.Errorf("--%s %s: the address is already in use; stop what listens there, or pass another address or %s", d.name, d.address, Off)
@@ -60,6 +68,25 @@ func (d *door) listen(ctx context.Context) (err error) {
 	return nil
 }
 
+// removeStaleSocket clears the socket of a server that was killed.
+func removeStaleSocket(ctx context.Context, path string) {
+	if info, err := os.Lstat(path); err != nil || info.Mode().Type() != fs.ModeSocket {
+		return
+	}
+	if conn, err := new(net.Dialer).DialContext(ctx, "unix", path); err == nil {
+		_ = conn.Close()
+	} else if errors.Is(err, syscall.ECONNREFUSED) {
+		_ = os.Remove(path) // Listening reports what is still in the way.
+	}
+}
+
+func (s *Server) apiService() service {
+	if s.config.Token == "" {
+		return s.httpService("http", s.api)
+	}
+	return s.httpService("http", newToken(s.config.Token).guardHTTP(s.api))
+}
+
 func (s *Server) adminService() service {
 	registry := metrics.NewRegistry(metrics.Sources{
 		Version: s.config.Version, Engine: s.engine.Stats, Malformed: s.api.Malformed, Memory: s.store.Stats,
@@ -67,12 +94,12 @@ func (s *Server) adminService() service {
 	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{ErrorLog: s.errorLog()}))
 	mux.Handle("/healthcheck", api.Health(s.ready))
-	return s.httpService(mux)
+	return s.httpService("admin", mux)
 }
 
 type httpService struct{ *http.Server }
 
-func (s *Server) httpService(handler http.Handler) service {
+func (s *Server) httpService(door string, handler http.Handler) service {
 	return httpService{&http.Server{
 		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			// Closing after a reply, unlike closing while idle, cannot race with the next request.
@@ -88,7 +115,15 @@ func (s *Server) httpService(handler http.Handler) service {
 		IdleTimeout:    s.config.IdleTimeout,
 		MaxHeaderBytes: maxHeaderBytes,
 		ErrorLog:       s.errorLog(),
+		TLSConfig:      s.tlsFor(door, "h2", "http/1.1"),
 	}}
+}
+
+func (h httpService) Serve(l net.Listener) error {
+	if h.TLSConfig != nil {
+		return h.ServeTLS(l, "", "")
+	}
+	return h.Server.Serve(l)
 }
 
 // Drain has nothing to do, since the handlers ask Server.ready.

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials"
 
 	"github.com/weir/weir/internal/envoy"
 )
@@ -23,7 +24,14 @@ type grpcService struct {
 
 func (s *Server) grpcService() service {
 	g := &grpcService{handshake: s.config.ClientTimeout}
-	g.Server = envoy.NewServer(s.engine, grpc.ConnectionTimeout(g.handshake))
+	options := []grpc.ServerOption{grpc.ConnectionTimeout(g.handshake)}
+	if config := s.tlsFor("grpc", "h2"); config != nil {
+		options = append(options, grpc.Creds(credentials.NewTLS(config)))
+	}
+	if s.config.Token != "" {
+		options = append(options, grpc.ChainStreamInterceptor(newToken(s.config.Token).guardGRPC))
+	}
+	g.Server = envoy.NewServer(s.engine, options...)
 	g.overdue, g.expire = context.WithCancel(context.Background())
 	return g
 }

@@ -22,6 +22,7 @@ type Server struct {
 	config   Config
 	log      *slog.Logger
 	doors    []*door
+	certs    *certificates
 	store    *memory.Store
 	engine   *weir.Engine
 	api      *api.Handler
@@ -52,6 +53,11 @@ func (s *Server) open(ctx context.Context) (err error) {
 			return err
 		}
 		s.doors = append(s.doors, d)
+	}
+	if s.config.TLS.Cert != "" {
+		if s.certs, err = openCertificates(s.config); err != nil {
+			return err
+		}
 	}
 	if s.store, err = s.openStore(); err != nil {
 		return err
@@ -107,6 +113,9 @@ func (s *Server) Run(ctx context.Context) error {
 
 	var tasks sync.WaitGroup
 	tasks.Go(func() { s.engine.Watch(ctx) })
+	if s.certs != nil {
+		tasks.Go(func() { s.certs.watch(ctx) })
+	}
 	failures := make([]error, len(s.doors))
 	for i, d := range s.doors {
 		tasks.Go(func() {
