@@ -3,10 +3,20 @@ package weir
 import (
 	"context"
 	"errors"
+	"maps"
+	"slices"
+	"strings"
+	"time"
 
 	"github.com/weir/weir/internal/watch"
 	"github.com/weir/weir/policy"
 )
+
+// dropDelay is how long files must hold still before Watch lets a rule go. A file
+// that is cut short between two rules is valid, so only time tells it from an edit.
+const dropDelay = 2 * time.Second
+
+var errChanging = errors.New("the policy's files are still changing")
 
 type reloads struct {
 	done, failed uint64
@@ -16,7 +26,7 @@ type reloads struct {
 // Open returns an engine that enforces the policy in a file or directory, and
 // logs its warnings. Call Watch to follow changes.
 func Open(path string, o Options) (*Engine, error) {
-	opened := watch.Take(path)
+	opened := snapshot(path)
 	p, err := policy.Load(path)
 	if err != nil {
 		return nil, err
@@ -42,8 +52,12 @@ func (e *Engine) Reload() error {
 	}
 	e.mu.Lock()
 	defer e.mu.Unlock()
+	return e.adopt(policy.Load(e.path))
+}
+
+// adopt acts on the result of a load. The caller holds e.mu.
+func (e *Engine) adopt(p *policy.Policy, err error) error {
 	old, oldErr := e.plan.Load(), e.reloads.err
-	p, err := policy.Load(e.path)
 	e.reloads.err = err
 	switch {
 	case err != nil && oldErr != nil && err.Error() == oldErr.Error():
@@ -57,6 +71,9 @@ func (e *Engine) Reload() error {
 		if p.Version != old.Version {
 			e.logWarnings(p)
 		}
+		for _, entry := range old.missingFrom(p) {
+			e.log.Warn("an entry is gone from the policy", entry.kind, entry.name)
+		}
 		for _, change := range policy.Compare(old.Policy, p) {
 			if change.Restarts {
 				e.log.Warn("a tally restarts", "rule", change.Rule, "cause", change.Message)
@@ -66,12 +83,46 @@ func (e *Engine) Reload() error {
 	return err
 }
 
-// Watch reloads the policy within a second of a change to its files, until ctx is done.
+// Watch reloads the policy within a second of a change to its files, until ctx is
+// done. A change that removes a rule, exemption or block takes two seconds more.
 func (e *Engine) Watch(ctx context.Context) {
-	if e.path != "" {
-		look := func() watch.Snapshot { return watch.Take(append([]string{e.path}, e.Policy().Files...)...) }
-		watch.Run(ctx, e.opened, look, e.Reload)
+	if e.path == "" {
+		return
 	}
+	look := func() watch.Snapshot { return snapshot(e.path) }
+	watch.Run(ctx, e.opened, look, func() error {
+		seen, delay := look(), time.Duration(0)
+		p, err := policy.Load(e.path)
+		if err == nil && len(e.plan.Load().missingFrom(p)) > 0 {
+			delay = dropDelay
+		}
+		if !seen.Holds(ctx, look, delay) {
+			return errChanging
+		}
+		e.mu.Lock()
+		defer e.mu.Unlock()
+		return e.adopt(p, err)
+	})
+}
+
+// snapshot leaves out a directory's other files, one of which may be our own log.
+func snapshot(path string) watch.Snapshot {
+	files, _ := policy.Files(path) // Load reports the error
+	return watch.Take(files...)
+}
+
+// missingFrom lists the rules, exemptions and blocks whose names next lacks.
+func (p *plan) missingFrom(next *policy.Policy) []counterName {
+	kept := map[string]bool{}
+	for _, f := range slices.Concat(next.Exempt.List, next.Block.List) {
+		kept[f.Name] = true
+	}
+	for _, r := range next.Rules {
+		kept[r.Name] = true
+	}
+	missing := slices.DeleteFunc(slices.Collect(maps.Keys(p.counters)), func(c counterName) bool { return kept[c.name] })
+	slices.SortFunc(missing, func(a, b counterName) int { return strings.Compare(a.name, b.name) })
+	return missing
 }
 
 func (e *Engine) logWarnings(p *policy.Policy) {

@@ -1,10 +1,12 @@
 package weir_test
 
 import (
+	"bytes"
 	"fmt"
 	"log/slog"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -96,4 +98,50 @@ func TestWatchFollowsAConfigMap(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestAFileCaughtHalfWrittenDropsNoRule(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const first, second = "rules:\n  - {name: b, limit: 1/1h}\n", "  - {name: c, limit: 1/1h}\n"
+		dir := t.TempDir()
+		path := filepath.Join(dir, "b.yaml")
+		write(t, filepath.Join(dir, "a.yaml"), limitOf(1))
+		write(t, path, first+second)
+		var log bytes.Buffer
+		e, err := weir.Open(dir, weir.Options{Logger: slog.New(slog.NewTextHandler(&log, nil))})
+		equal(t, "open", err, nil)
+		go e.Watch(t.Context())
+		leaves := func(text string, wait time.Duration, rules int) {
+			t.Helper()
+			write(t, path, text)
+			time.Sleep(wait)
+			synctest.Wait()
+			equal(t, "rules after writing "+text, len(e.Policy().Rules), rules)
+		}
+		for _, cut := range []string{"", "# The rules of\n", "rules:\n", "lists: {a: [b]}\nrules:\n"} {
+			leaves(cut, time.Minute, 3)
+		}
+		leaves(first, 2*time.Second, 3)
+		leaves(first+second, time.Minute, 3)
+		leaves(first, 4*time.Second, 2)
+		equal(t, "warning", strings.Contains(log.String(), `WARN msg="an entry is gone from the policy" rule=c`), true)
+		leaves("rules: []", 4*time.Second, 1)
+	})
+}
+
+func TestOtherFilesInTheDirectoryNeitherCauseNorHoldUpAReload(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		dir := t.TempDir()
+		write(t, filepath.Join(dir, "weir.yaml"), limitOf(1))
+		e, becomes := watching(t, dir)
+		write(t, filepath.Join(dir, "weir.log"), "")
+		becomes(1)
+		equal(t, "reloads", e.Stats().Reloads, 0)
+		write(t, filepath.Join(dir, "weir.yaml"), limitOf(22))
+		for i := range 10 {
+			write(t, filepath.Join(dir, "weir.log"), strings.Repeat("x", i))
+			time.Sleep(100 * time.Millisecond)
+		}
+		equal(t, "limit", e.Policy().Rules[0].Limits[0].Limit, 22)
+	})
 }

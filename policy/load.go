@@ -23,7 +23,7 @@ type Problems = yamlfile.Problems
 // directory, in name order and without those that start with a dot. If the
 // policy can be read but is not valid, the error is Problems.
 func Load(path string) (*Policy, error) {
-	names, err := policyFiles(path)
+	names, err := Files(path)
 	if err != nil {
 		return nil, err
 	}
@@ -56,7 +56,8 @@ func Compile(spec Spec) (*Policy, error) {
 	return newCompiler().compile([]part{{Spec: spec}})
 }
 
-func policyFiles(path string) ([]string, error) {
+// Files lists the files that Load would read.
+func Files(path string) ([]string, error) {
 	info, err := os.Stat(path)
 	if err != nil {
 		return nil, err
@@ -101,9 +102,6 @@ func compileFiles(files []file) (*Policy, error) {
 		parts = append(parts, part{spec, place{node: root}})
 		readable = readable && root != nil
 		judges = judges || spec.Rules != nil || len(spec.Block) > 0
-		if root != nil && root.Kind == yamlfile.Empty {
-			c.warn(place{node: root}, "the file is empty; remove it if it is not being written")
-		}
 	}
 	if !readable {
 		return nil, c.errors.Sorted()
@@ -111,6 +109,17 @@ func compileFiles(files []file) (*Policy, error) {
 	// A file that is caught half written must not lift every limit.
 	if !judges && len(c.errors) == 0 {
 		c.errors.Add(Position{File: files[0].name, Line: 1, Column: 1}, `the policy is empty or has no rules; add one, or write "rules: []" to limit nothing`)
+	}
+	// Nor may it lift its own, beside other files.
+	if len(c.errors) == 0 {
+		for _, part := range parts {
+			switch {
+			case part.at.node.Kind == yamlfile.Empty:
+				c.fail(part.at, `the file is empty, as if it were cut short; remove it, or write "rules: []" in it`)
+			case part.Rules == nil && part.at.has("rules"):
+				c.fail(part.at.keyItself("rules"), `nothing follows rules, as if the file were cut short; add a rule, or write "rules: []"`)
+			}
+		}
 	}
 	return c.compile(parts)
 }

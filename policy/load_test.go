@@ -61,6 +61,8 @@ func TestDirectoryErrors(t *testing.T) {
 		`b.yaml:1:15: rule "a": the name is already used at a.yaml:1:15`: {"a.yaml": rule, "b.yaml": rule},
 		`b.yaml:1:9: list "x": the name is already declared at a.yaml`:   {"a.yaml": rule + "lists: {x: y}", "b.yaml": "lists: {x: z}"},
 		"b.yaml:1:10: headers has another value at a.yaml:2:10":          {"a.yaml": rule + "headers: ietf", "b.yaml": "headers: none"},
+		"b.yaml:1:1: the file is empty":                                  {"a.yaml": rule, "b.yaml": "# soon\n"},
+		"b.yaml:2:1: nothing follows rules":                              {"a.yaml": rule, "b.yaml": "headers: ietf\nrules:\n"},
 		"trusted_proxies has another value":                              {"a.yaml": rule + "trusted_proxies: []", "b.yaml": "trusted_proxies: 10.0.0.1"},
 		"larger than 4 MiB":                                              {"a.yaml": rule + padding, "b.yaml": padding},
 	} {

@@ -79,3 +79,18 @@ func Run(ctx context.Context, loaded Snapshot, look func() Snapshot, reload func
 		last = now
 	}
 }
+
+// Holds reports whether look equals s now, and goes on doing so for the given time.
+func (s Snapshot) Holds(ctx context.Context, look func() Snapshot, span time.Duration) bool {
+	for ; s.equal(look()); span -= interval {
+		if span <= 0 {
+			return true
+		}
+		select {
+		case <-ctx.Done():
+			return false
+		case <-time.After(interval):
+		}
+	}
+	return false
+}
