@@ -1,6 +1,7 @@
 package weir
 
 import (
+	"context"
 	"slices"
 	"time"
 
@@ -27,7 +28,7 @@ func (d *Decision) addOps(peek bool) {
 	for i := range w.matches {
 		m := &w.matches[i]
 		m.first = len(w.ops)
-		limits := m.rule.limits[m.override]
+		limits := m.limits
 		switch m.standing {
 		case counted:
 			for j := range limits {
@@ -93,25 +94,70 @@ func (w *workspace) groupShadows() {
 		if end-first < 2 && !displaces || !slices.ContainsFunc(w.ops[first:end], isShadowCharge) {
 			continue
 		}
-		if flag <<= 1; flag == 0 {
-			return // past 31 such rules in one request, each limit counts by itself
+		group := shadowGroup{m, first, end, displaces}
+		if flag <<= 1; flag != 0 {
+			w.tie(group, flag)
+			continue
 		}
-		for j := range w.ops {
-			op := &w.ops[j]
-			own := first <= j && j < end
-			if own && isShadowCharge(*op) {
-				op.Unless = flag
-			}
-			if own || op.Veto&refused != 0 {
-				op.Veto |= flag
+		w.late = append(w.late, group)
+		for j := first; j < end; j++ {
+			if isShadowCharge(w.ops[j]) {
+				w.ops[j].Kind = store.Peek
 			}
 		}
-		if displaces {
-			w.eachReplaced(m, func(other *match) {
-				for j := other.first; j < other.end; j++ {
-					w.ops[j].Veto &^= flag
-				}
-			})
+	}
+}
+
+// shadowGroup bounds the operations of one shadow rule.
+type shadowGroup struct {
+	match      *match
+	first, end int
+	displaces  bool
+}
+
+func (w *workspace) tie(g shadowGroup, flag store.Flags) {
+	for j := range w.ops {
+		op := &w.ops[j]
+		own := g.first <= j && j < g.end
+		if own && isShadowCharge(*op) {
+			op.Unless = flag
+		}
+		if own || op.Veto&refused != 0 {
+			op.Veto |= flag
+		}
+	}
+	if g.displaces {
+		w.eachReplaced(g.match, func(other *match) {
+			for j := other.first; j < other.end; j++ {
+				w.ops[j].Veto &^= flag
+			}
+		})
+	}
+}
+
+// chargeLate charges a shadow rule that the first call had no flag left for, and only peeked at.
+func (w *workspace) chargeLate(ctx context.Context, s store.Store, g shadowGroup) {
+	const flag = refused << 1
+	for j := range w.ops {
+		w.ops[j].Veto &= refused
+	}
+	if w.tie(g, flag); store.Raised(w.ops)&flag != 0 {
+		return
+	}
+	own := w.ops[g.first:g.end]
+	again := slices.Clone(own)
+	for j := range again {
+		op := &again[j]
+		if op.Kind == store.Peek && op.Veto&refused == 0 {
+			op.Kind, op.Unless = store.Charge, flag
+		} else {
+			op.Kind, op.Veto = store.Peek, 0
+		}
+	}
+	s.Do(ctx, again)
+	for j := range again {
+		if again[j].Kind == store.Charge {
+			own[j].Result = again[j].Result
 		}
 	}
 }

@@ -97,6 +97,9 @@ func (e *Engine) decide(ctx context.Context, p *plan, req *Request, d *Decision)
 	if len(w.ops) > 0 {
 		e.store.Do(ctx, w.ops)
 	}
+	for _, group := range w.late {
+		w.chargeLate(ctx, e.store, group)
+	}
 	d.conclude()
 	return nil
 }
@@ -114,6 +117,7 @@ type workspace struct {
 	keys    []byte
 	// ops runs parallel to Decision.Rules.
 	ops                   []store.Op
+	late                  []shadowGroup
 	candidates, overrides []int32
 	headers               headerList
 	unknownAction         bool
@@ -123,5 +127,5 @@ type workspace struct {
 func (w *workspace) reset(p *plan, log *slog.Logger) {
 	w.plan, w.log, w.filter = p, log, nil
 	w.matches, w.keys, w.ops = w.matches[:0], w.keys[:0], w.ops[:0]
-	w.ignored, w.unknownUnits = w.ignored[:0], 0
+	w.ignored, w.late, w.unknownUnits = w.ignored[:0], w.late[:0], 0
 }

@@ -39,7 +39,14 @@ func (e *Engine) Explain(ctx context.Context, req Request) (*Explanation, error)
 	if err := e.decide(ctx, p, &req, d); err != nil {
 		return nil, err
 	}
-	w := &d.work
+	w := &explainer{workspace: &d.work}
+	for reading := range w.otherPaths {
+		id := &identity{reading: reading + 1}
+		if err := id.identify(p, &req, nil); err != nil {
+			return nil, err
+		}
+		w.others = append(w.others, &id.frame)
+	}
 	x := &Explanation{Attributes: []Attribute{}, Ignored: w.ignored, Steps: []Step{}, Decision: d}
 	for slot, a := range p.Attributes {
 		if value := w.frame.Values[slot]; value != "" {
@@ -51,8 +58,12 @@ func (e *Engine) Explain(ctx context.Context, req Request) (*Explanation, error)
 	}
 	for _, f := range slices.Concat(p.exempt, p.block) {
 		matched := w.filter != nil && w.filter.Filter == f.Filter
-		why := w.explainCondition(f.When)
-		if holds, _ := f.When.Eval(&w.frame); holds && !matched {
+		why, holds := w.explainCondition(f.When)
+		switch {
+		case !holds || matched:
+		case w.filter == nil || f.reason == Exempt && w.filter.reason == Blocked:
+			why += ", but not on every reading of the path"
+		default:
 			why += ", but " + w.explainFilter()
 		}
 		x.Steps = append(x.Steps, Step{f.counters.kind, f.Name, f.Position.String(), matched, why})
@@ -65,21 +76,33 @@ func (e *Engine) Explain(ctx context.Context, req Request) (*Explanation, error)
 	return x, nil
 }
 
+// explainer is a finished decision, and the request under each other reading of its path.
+type explainer struct {
+	*workspace
+	others []*cond.Frame
+}
+
 func (w *workspace) explainFilter() string {
 	return fmt.Sprintf("%s entry %s decides first", w.filter.counters.kind, w.filter.Name)
 }
 
-func (w *workspace) explainCondition(x *cond.Expr) string {
+func (w *explainer) explainCondition(x *cond.Expr) (why string, holds bool) {
 	if x == nil {
-		return "it has no condition"
+		return "it has no condition", true
 	}
-	if _, err := x.Eval(&w.frame); err != nil {
-		return fmt.Sprintf("its condition fails (%q), so the stricter side is taken", w.plan.showFailure(x, err))
+	holds, err := x.Eval(&w.frame)
+	if err != nil {
+		return fmt.Sprintf("its condition fails (%q), so the stricter side is taken", w.plan.showFailure(x, err)), false
 	}
-	return x.Why(&w.frame)
+	for _, f := range w.others {
+		if there, _ := x.Eval(f); there && !holds {
+			return fmt.Sprintf("with the path read as %q, %s", f.Values[policy.SlotPath], x.Why(f)), true
+		}
+	}
+	return x.Why(&w.frame), holds
 }
 
-func (w *workspace) explainRule(r *rule, action string) (matched bool, why string) {
+func (w *explainer) explainRule(r *rule, action string) (matched bool, why string) {
 	switch {
 	case r.Mode == policy.Off:
 		return false, "it is off"
@@ -90,7 +113,7 @@ func (w *workspace) explainRule(r *rule, action string) (matched bool, why strin
 	case w.filter != nil:
 		return false, w.explainFilter()
 	}
-	why = w.explainCondition(r.When)
+	why, _ = w.explainCondition(r.When)
 	i := w.firstMatch(r.Rule)
 	if i == len(w.matches) || w.matches[i].rule != r {
 		return false, why
@@ -128,7 +151,7 @@ func (w *workspace) explainMissing(r *rule) string {
 func (w *workspace) explainCount(m *match) string {
 	r := m.rule
 	var limits []string
-	for _, l := range r.limits[m.override] {
+	for _, l := range m.limits {
 		limits = append(limits, l.quota.String())
 	}
 	why := "it is unlimited"

@@ -18,6 +18,9 @@ type identity struct {
 	frame cond.Frame
 	// ignored are the given names that the policy does not declare.
 	ignored []string
+	// otherPaths is how many more ways there are to read the path. Reading picks
+	// one of those, counting from 1, or is 0 for the usual one.
+	otherPaths, reading int
 }
 
 // identify fills the frame from req, with variant laid over its attributes.
@@ -63,7 +66,12 @@ func (id *identity) set(p *plan, slot int, value string) error {
 	case policy.SlotHost:
 		value = normal.Host(value)
 	case policy.SlotPath:
-		value = normal.Path(value)
+		var others []string
+		value, others = normal.Paths(value, p.Env.Spells)
+		id.otherPaths = max(id.otherPaths, len(others))
+		if 0 < id.reading && id.reading <= len(others) {
+			value = others[id.reading-1]
+		}
 	case policy.SlotIP:
 		addr, text := normal.Address(value)
 		if !addr.IsValid() {
@@ -156,7 +164,11 @@ func (w *workspace) readCosts(costs []Cost) error {
 		if c.Amount < 0 || c.Amount > quota.MaxAmount {
 			return fmt.Errorf("%w: the cost in %.64q is %d; it must be from 0 to %d", ErrInvalid, unit, c.Amount, int64(quota.MaxAmount))
 		}
-		if i := slices.Index(w.plan.Units, unit); i >= 0 {
+		i := slices.Index(w.plan.Units, unit)
+		if i < 0 { // an unknown unit is free, so a slip of case would turn its limit off
+			i = slices.IndexFunc(w.plan.Units, func(known string) bool { return strings.EqualFold(known, unit) })
+		}
+		if i >= 0 {
 			w.costs[i] = c.Amount
 		} else {
 			w.unknownUnits++

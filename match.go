@@ -18,13 +18,14 @@ import (
 type match struct {
 	rule *rule
 	key  []byte
-	// override indexes rule.limits.
+	// limits are those in force, and override is their place in rule.limits.
+	limits    []limit
 	override  int
 	standing  standing
 	enforcing bool
 	// byIP says that the address stands in for part of the key.
 	byIP bool
-	// doubtful says that the rule's condition failed, so it may not apply.
+	// doubtful says that a condition failed, so the rule may not apply, or not be enforcing.
 	doubtful bool
 	// first and end bound the match's operations and outcomes.
 	first, end int
@@ -53,6 +54,41 @@ func (w *workspace) match(req *Request) error {
 	}
 	rules := w.plan.rulesFor(req.Action)
 	w.unknownAction = rules == nil && req.Action != ""
+	w.reading, w.otherPaths = 0, 0
+	if err := w.matchReading(req, rules); err != nil || w.otherPaths == 0 {
+		return err
+	}
+	return w.matchEveryReading(req, rules)
+}
+
+// matchEveryReading takes the stricter side on a path that servers read in several
+// ways: any reading blocks it, it is exempt only if all are, and it meets the rules of each.
+func (w *workspace) matchEveryReading(req *Request, rules *policy.RuleSet) error {
+	var all []match
+	var blocked *filter
+	exempt := true
+	// The usual reading comes last, so that it stays in the frame.
+	for reading := w.otherPaths; reading >= 0; reading-- {
+		w.reading, w.filter, w.matches = reading, nil, w.matches[:0]
+		if err := w.matchReading(req, rules); err != nil {
+			return err
+		}
+		if w.filter == nil {
+			all, exempt = append(all, w.matches...), false
+		} else if w.filter.reason == Blocked {
+			blocked = w.filter
+		}
+	}
+	if blocked != nil || !exempt {
+		w.filter, w.matches = blocked, all
+		w.mergeMatches(func(into *match, m match) {
+			into.override, into.limits = max(into.override, m.override), stricter(into.limits, m.limits)
+		})
+	}
+	return nil
+}
+
+func (w *workspace) matchReading(req *Request, rules *policy.RuleSet) error {
 	// The request's own attributes come last, so that they stay in the frame.
 	for _, variant := range req.Also {
 		if err := w.matchVariant(req, variant, rules); err != nil {
@@ -63,7 +99,11 @@ func (w *workspace) match(req *Request) error {
 		return err
 	}
 	if len(req.Also) > 0 {
-		w.mergeMatches()
+		w.mergeMatches(func(into *match, m match) {
+			if m.override < into.override {
+				into.override, into.limits = m.override, m.limits
+			}
+		})
 	}
 	for i := range w.matches {
 		if m := &w.matches[i]; m.enforcing && m.displaces() {
@@ -95,9 +135,10 @@ func (w *workspace) matchVariant(req *Request, variant []Attribute, rules *polic
 			m := &w.matches[len(w.matches)-1]
 			w.findKey(m)
 			m.enforcing = r.Mode == policy.Enforce || w.promoted(m)
+			m.limits = r.limits[0]
 			if r.overrides != nil {
 				w.overrides = r.overrides.Candidates(&w.frame, w.overrides[:0])
-				m.override = w.pickOverride(r, w.overrides)
+				m.override, m.limits = w.pickOverride(r, w.overrides)
 			}
 		}
 	}
@@ -131,11 +172,20 @@ func (w *workspace) eval(x *cond.Expr, owner *counters) (holds, failed bool) {
 // promoted reports whether a shadow rule is enforced on this request.
 func (w *workspace) promoted(m *match) bool {
 	r := m.rule
+	holds, failed := false, false
 	if r.EnforceWhen != nil {
-		if holds, failed := w.eval(r.EnforceWhen, r.counters); holds || failed {
-			return true
-		}
+		holds, failed = w.eval(r.EnforceWhen, r.counters)
 	}
+	if holds || m.sampled() {
+		return true
+	}
+	m.doubtful = m.doubtful || failed
+	return failed
+}
+
+// sampled reports whether m's key is among those of the rule's enforce_percent.
+func (m *match) sampled() bool {
+	r := m.rule
 	if r.EnforcePercent == 0 {
 		return false
 	}
@@ -145,34 +195,50 @@ func (w *workspace) promoted(m *match) bool {
 	return math.Ldexp(float64(h.Sum64()>>11), -53) < r.EnforcePercent/100
 }
 
-// pickOverride returns the first of the candidates that holds, or the place of the rule's own limits.
-func (w *workspace) pickOverride(r *rule, candidates []int32) int {
-	for n, i := range candidates {
+// pickOverride returns the first of the candidates that holds, or the place of the
+// rule's own limits; and the limits, lowered by any earlier candidate that failed.
+func (w *workspace) pickOverride(r *rule, candidates []int32) (int, []limit) {
+	var lowest []limit
+	pick := len(r.Overrides)
+	for _, i := range candidates {
 		holds, failed := w.eval(r.Overrides[i].When, r.counters)
 		if holds {
-			return int(i)
+			pick = int(i)
+			break
 		}
 		if failed {
-			if otherwise := w.pickOverride(r, candidates[n+1:]); lifts(r.limits[i], r.limits[otherwise]) {
-				return otherwise
-			}
-			return int(i)
+			lowest = stricter(lowest, r.limits[i])
 		}
 	}
-	return len(r.Overrides)
+	return pick, stricter(r.limits[pick], lowest)
 }
 
-// lifts reports whether limits admit anything that others would not.
-func lifts(limits, others []limit) bool {
-	return slices.ContainsFunc(others, func(other limit) bool {
-		return !slices.ContainsFunc(limits, func(l limit) bool {
-			return l.tally == other.tally && l.quota.Limit <= other.quota.Limit && l.quota.Capacity() <= other.quota.Capacity()
-		})
-	})
+// stricter returns limits that admit only what both of two sets of one rule's limits do.
+func stricter(limits, others []limit) []limit {
+	if len(others) == 0 {
+		return limits
+	}
+	limits = slices.Clone(limits)
+	for _, other := range others {
+		i := slices.IndexFunc(limits, func(l limit) bool { return l.tally == other.tally })
+		if i < 0 {
+			limits = append(limits, other)
+			continue
+		}
+		l := &limits[i]
+		if other.quota.Limit < l.quota.Limit {
+			*l, other = other, *l
+		}
+		if burst := other.quota.Capacity(); burst < l.quota.Capacity() {
+			q := *l.quota
+			q.Burst, l.quota = burst, &q
+		}
+	}
+	return limits
 }
 
-// mergeMatches puts the matches of several variants in file order, one for each tally.
-func (w *workspace) mergeMatches() {
+// mergeMatches puts matches in file order, one for each tally. Settle picks the limits of two that share one.
+func (w *workspace) mergeMatches(settle func(into *match, m match)) {
 	slices.SortFunc(w.matches, func(a, b match) int {
 		return cmp.Or(cmp.Compare(a.rule.Number, b.rule.Number), cmp.Compare(a.standing, b.standing), bytes.Compare(a.key, b.key))
 	})
@@ -180,7 +246,8 @@ func (w *workspace) mergeMatches() {
 	for _, m := range w.matches {
 		if n := len(merged) - 1; n >= 0 && merged[n].rule == m.rule && merged[n].standing == m.standing && bytes.Equal(merged[n].key, m.key) {
 			same := &merged[n]
-			same.override, same.enforcing, same.doubtful = min(same.override, m.override), same.enforcing || m.enforcing, same.doubtful && m.doubtful
+			settle(same, m)
+			same.enforcing, same.doubtful = same.enforcing || m.enforcing, same.doubtful && m.doubtful
 		} else {
 			merged = append(merged, m)
 		}

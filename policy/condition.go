@@ -2,11 +2,11 @@ package policy
 
 import (
 	"net/netip"
-	"path"
 	"regexp"
 	"strings"
 
 	"github.com/weir/weir/internal/cond"
+	"github.com/weir/weir/internal/normal"
 )
 
 // condition compiles the condition under a key. It returns nil if there is none, or it is faulty.
@@ -93,24 +93,21 @@ func (c *compiler) warnOfLiterals(at place, expr *cond.Expr) {
 			if literal == "" {
 				continue
 			}
-			if normal, why := normalForm(slot, a, literal); normal != literal {
-				c.warn(at, "%s is never %q, because %s; write %q", a.Name, literal, why, normal)
+			if form, why := normalForm(slot, a, literal); form != literal {
+				c.warn(at, "%s is never %q, because %s; write %q", a.Name, literal, why, form)
 			}
 		}
 	}
 }
 
-var port = regexp.MustCompile(`^([^:]*|\[.*\]):\d*$`)
-
-func normalForm(slot int, a *Attribute, value string) (normal, why string) {
+func normalForm(slot int, a *Attribute, value string) (form, why string) {
 	switch {
 	case slot == SlotMethod:
 		return strings.ToUpper(value), "it is made upper case"
 	case slot == SlotHost:
-		return strings.ToLower(port.ReplaceAllString(value, "$1")), "it is made lower case and loses its port"
-	case slot == SlotPath && value != "*":
-		value, _, _ = strings.Cut(value, "?")
-		return path.Clean("/" + value), "it starts with a slash and loses its query, dot segments and doubled or trailing slashes"
+		return normal.Host(value), "it is made lower case and loses its port and final dot"
+	case slot == SlotPath:
+		return normal.Path(value), "it starts with a slash, is percent-decoded, and loses its query, dot segments and doubled or trailing slashes"
 	case slot == SlotIP:
 		if addr, err := netip.ParseAddr(value); err == nil {
 			return addr.Unmap().String(), "it is written in its shortest form"

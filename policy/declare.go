@@ -41,7 +41,7 @@ func (c *compiler) declarations(parts []part) {
 		lists[name] = slices.Clone(list)
 	}
 	var faults map[string][]cond.Error
-	p.Env, faults = cond.NewEnv(cond.Declarations{Attributes: names, IP: SlotIP, Lists: lists, Facts: c.whole.Facts})
+	p.Env, faults = cond.NewEnv(cond.Declarations{Attributes: names, IP: SlotIP, Path: builtIn[SlotPath], Lists: lists, Facts: c.whole.Facts})
 	for _, name := range sortedKeys(faults) {
 		c.conditionErrors(c.declared[name], c.whole.Facts[name], faults[name])
 	}

@@ -23,6 +23,7 @@ import (
 type Declarations struct {
 	Attributes []string            // string variables; the position is the slot
 	IP         int                 // slot of the attribute `ip`
+	Path       string              // name of the attribute that has lost its trailing slash, if any
 	Lists      map[string][]string // list(string) constants
 	Facts      map[string]string   // named conditions, which may use one another in any order
 }
@@ -40,11 +41,14 @@ type Env struct {
 	slots map[string]int
 	width int // number of slots
 	ip    int
+	path  string
 	lists map[string]*list
 	facts map[string]*fact
 
 	mu   sync.Mutex // held while compiling; guards used and the lists' prepared tests
 	used map[string]bool
+	// spelled holds the lengths of the literal beginnings of tests of the path.
+	spelled radix[int]
 }
 
 // fact is a named condition. Its expr is nil until it is compiled.
@@ -83,7 +87,7 @@ func must(env *cel.Env, err error) *cel.Env {
 // a broken fact causes no further compile errors, and fails when evaluated.
 func NewEnv(d Declarations) (*Env, map[string][]Error) {
 	e := &Env{
-		width: len(d.Attributes), ip: d.IP,
+		width: len(d.Attributes), ip: d.IP, path: d.Path,
 		slots: map[string]int{}, lists: map[string]*list{}, facts: map[string]*fact{}, used: map[string]bool{},
 	}
 	var variables []cel.EnvOption

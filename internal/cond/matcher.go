@@ -95,6 +95,7 @@ type list struct {
 	name     string // "" if inline
 	values   []string
 	longest  uint64
+	paths    *list                               // see asPaths
 	prepared map[string]func() (*matcher, error) // by function, so that conditions share one set
 }
 
@@ -107,7 +108,7 @@ func newList(name string, values []string) *list {
 }
 
 var listMatchers = map[string]func([]string) (*matcher, error){
-	operators.In: setMatcher, startsWithAny: prefixMatcher, inRange: rangeMatcher, glob: globMatcher,
+	operators.In: setMatcher, startsWithAny: prefixMatcher, inRange: rangeMatcher, glob: globMatcher, pathPrefixes: pathPrefixMatcher,
 }
 
 func (l *list) matcher(function string) (*matcher, error) {
@@ -131,11 +132,15 @@ func prepareLists(function string, lists []*list) (*matcher, error) {
 	if err != nil {
 		return nil, err
 	}
+	return either(first, rest), nil
+}
+
+func either(first, rest *matcher) *matcher {
 	return &matcher{
 		match:  func(s string) bool { return first.match(s) || rest.match(s) },
 		guard:  anyOf([]*guard{first.guard, rest.guard}),
 		weight: first.weight + rest.weight,
-	}, nil
+	}
 }
 
 func setMatcher(values []string) (*matcher, error) {

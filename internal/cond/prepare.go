@@ -60,6 +60,9 @@ func (c *compiler) prepare(e ast.Expr) {
 		c.fail(against, "%v", err)
 	} else if m != nil {
 		c.tests[e.ID()] = &test{matcher: m, subject: subject, position: position}
+		if c.isPath(subject) {
+			c.env.noteSpelled(m.guard)
+		}
 	}
 }
 
@@ -69,6 +72,10 @@ func (c *compiler) matcher(function string, subject, against ast.Expr) (*matcher
 	isIP := isAttribute && slot == c.env.ip
 	isString := c.tree.GetType(subject.ID()).Kind() == types.StringKind
 	text, isText := constant(against)
+	isPath := c.isPath(subject)
+	if isPath && (isEquality(function) || function == overloads.EndsWith) {
+		text = withoutSlash(text)
+	}
 
 	switch function {
 	case operators.Equals, operators.NotEquals:
@@ -84,12 +91,20 @@ func (c *compiler) matcher(function string, subject, against ast.Expr) (*matcher
 		if !isText {
 			return nil, nil
 		}
-		return substringMatcher(function, text), nil
+		m := substringMatcher(function, text)
+		if isPath {
+			m = orDirectory(m, function, text)
+		}
+		return m, nil
 	case overloads.Matches:
 		if !isText {
 			return nil, errors.New(`matches needs a constant pattern in quotes; join several with |, as in "a|b"`)
 		}
-		return regexpMatcher(text)
+		m, err := regexpMatcher(text)
+		if isPath && err == nil {
+			m = orDirectory(m, function, text)
+		}
+		return m, err
 	case operators.In:
 		lists, ok := c.constantLists(against)
 		if !ok || !isString {
@@ -99,7 +114,11 @@ func (c *compiler) matcher(function string, subject, against ast.Expr) (*matcher
 			}
 			return nil, nil
 		}
-		for _, l := range lists {
+		for i, l := range lists {
+			if isPath {
+				l = l.asPaths()
+				lists[i] = l
+			}
 			if l.name == "" {
 				c.noteLiterals(subject, l.values...)
 			}
@@ -109,12 +128,18 @@ func (c *compiler) matcher(function string, subject, against ast.Expr) (*matcher
 		}
 		return prepareLists(function, lists)
 	case glob, startsWithAny, inRange:
-		if isText {
-			return prepareLists(function, []*list{newList("", []string{text})})
-		}
 		lists, ok := c.constantLists(against)
-		if !ok {
+		if isText {
+			lists = []*list{newList("", []string{text})}
+		} else if !ok {
 			return nil, fmt.Errorf("%s needs a constant in quotes, a list of constants or a named list", function)
+		}
+		if isPath && function == startsWithAny {
+			function = pathPrefixes
+		} else if isPath && function == glob {
+			for i, l := range lists {
+				lists[i] = l.asPaths()
+			}
 		}
 		return prepareLists(function, lists)
 	}

@@ -23,7 +23,7 @@ var paths = map[string]string{
 	"/a%0ab%3f":                  "/a%0Ab%3F",
 	"/projects/group%2fname/x":   "/projects/group%2Fname/x",
 	"/a/%2e%2e/b":                "/b",
-	"/a/..%2Fb":                  "/b",
+	"/a/..%2Fb":                  "/a/..%2Fb",
 	"https://example.com//a?b=/": "/a",
 	"/go/https://example.com/a":  "/go/https:/example.com/a",
 }
@@ -41,9 +41,11 @@ func FuzzPath(f *testing.F) {
 		f.Add(target)
 	}
 	f.Fuzz(func(t *testing.T, target string) {
-		got := normal.Path(target)
-		if got[0] != '/' || strings.Contains(got, "//") || strings.Contains(got+"/", "/../") || normal.Path(got) != got {
-			t.Errorf("Path(%q) = %q, which is not normal", target, got)
+		first, others := normal.Paths(target, func(path string) int { return len(path) / 2 })
+		for _, got := range append(others, first) {
+			if got[0] != '/' || strings.Contains(got, "//") || strings.Contains(got+"/", "/../") || normal.Path(got) != got {
+				t.Errorf("%q is read as %q, which is not normal", target, got)
+			}
 		}
 	})
 }

@@ -2,19 +2,27 @@ package normal
 
 import (
 	"path"
+	"slices"
 	"strconv"
 	"strings"
 )
 
-// Path returns the path of a request target as a router would see it: without
+// Path returns the path of a request target as most routers see it: without
 // scheme, host and query, percent-decoded, with dot segments resolved, slashes
-// folded and no slash at the end.
-//
-// An escaped slash stays escaped, since routers take it for part of a segment,
-// unless it hides a dot segment, which only an attempt to climb out has.
+// folded and no slash at the end. An escaped slash stays escaped.
 func Path(target string) string {
+	first, _ := Paths(target, func(string) int { return 0 })
+	return first
+}
+
+// Paths returns Path, and any other paths that some servers take the target for:
+// those that drop ;parameters, and those that take %2F or a backslash for a slash.
+//
+// An escaped slash is usually part of a name, so it is read as a slash only where
+// it hides a dot segment, or lies in the leading bytes of a path that spelled counts.
+func Paths(target string, spelled func(path string) int) (first string, others []string) {
 	if isPlain(target) {
-		return target
+		return target, nil
 	}
 	if i := strings.IndexAny(target, "?#"); i >= 0 {
 		target = target[:i]
@@ -25,14 +33,42 @@ func Path(target string) string {
 		}
 		target = "/" + target
 	}
-	if strings.IndexByte(target, '%') < 0 {
-		return path.Clean(target)
+	if strings.IndexByte(target, '%') >= 0 {
+		target = decode(target)
 	}
-	target = path.Clean(decode(target))
-	if split := strings.ReplaceAll(target, "%2F", "/"); strings.Contains(split+"/", "/../") {
-		return path.Clean(split)
+	first = path.Clean(target)
+	if !strings.ContainsAny(target, `;\`) && !strings.Contains(target, "%2F") {
+		return first, nil
 	}
-	return target
+	add := func(reading string) {
+		if reading = path.Clean(reading); reading != first && !slices.Contains(others, reading) {
+			others = append(others, reading)
+		}
+	}
+	bare := withoutParameters(target)
+	add(bare)
+	for _, pair := range [...][2]string{
+		{target, slashes.Replace(target)}, {bare, slashes.Replace(bare)}, {bare, withoutParameters(slashes.Replace(target))},
+	} {
+		whole, split := path.Clean(pair[0]), path.Clean(pair[1])
+		if n := spelled(split); strings.Contains(pair[1]+"/", "/../") || !strings.HasPrefix(whole, split[:n]) || n == len(split) {
+			add(split)
+		}
+	}
+	return first, others
+}
+
+var slashes = strings.NewReplacer("%2F", "/", `\`, "/")
+
+func withoutParameters(text string) string {
+	if strings.IndexByte(text, ';') < 0 {
+		return text
+	}
+	segments := strings.Split(text, "/")
+	for i, segment := range segments {
+		segments[i], _, _ = strings.Cut(segment, ";")
+	}
+	return strings.Join(segments, "/")
 }
 
 // isPlain is a quick test that passes most paths that are already normal.
@@ -41,7 +77,7 @@ func isPlain(target string) bool {
 		return false
 	}
 	for i := 1; i < len(target); i++ {
-		if c := target[i]; c <= '?' && (c == '%' || c == '?' || c == '#' || target[i-1] == '/' && (c == '/' || c == '.')) {
+		if c := target[i]; c == '\\' || c <= '?' && (c == '%' || c == ';' || c == '?' || c == '#' || target[i-1] == '/' && (c == '/' || c == '.')) {
 			return false
 		}
 	}
