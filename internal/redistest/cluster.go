@@ -49,10 +49,7 @@ func Cluster(t testing.TB, opts Options) *Sharded {
 		}
 	}
 	for _, shard := range c.Shards {
-		testbed.Eventually(t, "the replica to know its primary", func() bool {
-			_, err := shard.Replica.Try("CLUSTER", "REPLICATE", shard.Primary.id())
-			return err == nil
-		})
+		shard.Replica.insist("CLUSTER", "REPLICATE", shard.Primary.id())
 	}
 	for _, shard := range c.Shards {
 		shard.Replica.awaitSync()
@@ -120,8 +117,8 @@ func (s *Shard) Slots() []int {
 func (c *Sharded) MoveSlot(slot int, from, to *Shard, midway func()) {
 	c.t.Helper()
 	n, source, target := strconv.Itoa(slot), from.Primary, to.Primary
-	target.Do("CLUSTER", "SETSLOT", n, "IMPORTING", source.id())
-	source.Do("CLUSTER", "SETSLOT", n, "MIGRATING", target.id())
+	target.insist("CLUSTER", "SETSLOT", n, "IMPORTING", source.id())
+	source.insist("CLUSTER", "SETSLOT", n, "MIGRATING", target.id())
 	migrate := []string{"MIGRATE", "127.0.0.1", target.port(), "", "0", "60000"}
 	if password := target.opts.Password; password != "" {
 		migrate = append(migrate, "AUTH", password)

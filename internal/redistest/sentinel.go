@@ -50,12 +50,9 @@ func (w *Watched) Primary() *Server {
 
 // Failover has the sentinel promote the replica, and returns that once the sentinel names it.
 func (w *Watched) Failover() *Server {
-	t, old := w.Sentinel.t, w.Primary()
-	t.Helper()
-	testbed.Eventually(t, "the sentinel to start a failover", func() bool {
-		_, err := w.Sentinel.Try("SENTINEL", "FAILOVER", masterName)
-		return err == nil
-	})
+	w.Sentinel.t.Helper()
+	old := w.Primary()
+	w.Sentinel.insist("SENTINEL", "FAILOVER", masterName)
 	return w.AwaitSuccessor(old)
 }
 

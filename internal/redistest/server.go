@@ -159,6 +159,15 @@ func (s *Server) Do(command ...string) any {
 	return reply
 }
 
+// insist repeats a command that fails until the server has heard some news.
+func (s *Server) insist(command ...string) {
+	s.t.Helper()
+	testbed.Eventually(s.t, strings.Join(command, " "), func() bool {
+		_, err := s.Try(command...)
+		return err == nil
+	})
+}
+
 // Strings is Do for a command that returns a list of text.
 func (s *Server) Strings(command ...string) []string {
 	s.t.Helper()
