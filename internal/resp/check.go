@@ -1,0 +1,89 @@
+package resp
+
+import (
+	"errors"
+	"fmt"
+	"strconv"
+	"time"
+
+	"github.com/tidwall/redcon"
+
+	"github.com/weir/weir"
+)
+
+const checkUsage = "write WEIR.CHECK [ACTION name] [COST n] [SPEND unit n] [PEEK] [ATTRS] [name value ...]"
+
+// check asks the policy, and replies as CL.THROTTLE does, with the rule's name last.
+func (c *session) check(args [][]byte) {
+	if c.decision == nil {
+		c.decision = new(weir.Decision)
+	}
+	d, err := c.decision, parseCheck(args, &c.request)
+	if err == nil {
+		err = c.server.Engine.Decide(c.server.ctx, &c.request, d)
+	}
+	if err != nil {
+		c.fail("ERR " + err.Error())
+		return
+	}
+	rule, limit, remaining, retry, reset := d.Rule, int64(-1), int64(-1), int64(-1), int64(0)
+	if o := d.Tightest(); o != nil {
+		rule, limit, remaining, reset = o.Rule.Name, o.Quota.Capacity(), o.Remaining, wholeSeconds(o.Reset)
+	} else if !d.Allowed {
+		limit, remaining = 0, 0
+	}
+	if d.RetryAfter > 0 {
+		retry = wholeSeconds(d.RetryAfter)
+	}
+	c.out = appendVerdict(redcon.AppendArray(c.out, 6), !d.Allowed, limit, remaining, retry, reset)
+	c.out = redcon.AppendBulkString(c.out, rule)
+}
+
+func wholeSeconds(d time.Duration) int64 { return int64((d + time.Second - 1) / time.Second) }
+
+func parseCheck(args [][]byte, r *weir.Request) error {
+	*r = weir.Request{Attributes: r.Attributes[:0], Costs: r.Costs[:0]}
+	args, err := parseOptions(args, r)
+	if err != nil {
+		return err
+	}
+	if len(args)%2 != 0 {
+		return errors.New("the last name has no value; " + checkUsage)
+	}
+	for ; len(args) > 0; args = args[2:] {
+		r.Attributes = append(r.Attributes, weir.Attribute{Name: string(args[0]), Value: string(args[1])})
+	}
+	return nil
+}
+
+// parseOptions returns what follows the options.
+func parseOptions(args [][]byte, r *weir.Request) (rest [][]byte, err error) {
+	for len(args) > 0 && err == nil {
+		switch {
+		case is(args[0], "attrs"):
+			return args[1:], nil
+		case is(args[0], "peek"):
+			r.Peek, args = true, args[1:]
+		case is(args[0], "action") && len(args) > 1:
+			r.Action, args = string(args[1]), args[2:]
+		case is(args[0], "cost") && len(args) > 1:
+			args, err = args[2:], addCost(r, nil, args[1])
+		case is(args[0], "spend") && len(args) > 2:
+			args, err = args[3:], addCost(r, args[1], args[2])
+		case is(args[0], "spend"):
+			err = errors.New("SPEND takes a unit and an amount; " + checkUsage)
+		default:
+			return args, nil
+		}
+	}
+	return args, err
+}
+
+func addCost(r *weir.Request, unit, amount []byte) error {
+	n, err := strconv.ParseInt(string(amount), 10, 64)
+	if err != nil {
+		return fmt.Errorf("the cost %q is not a whole number in range", excerpt(amount))
+	}
+	r.Costs = append(r.Costs, weir.Cost{Unit: string(unit), Amount: n})
+	return nil
+}
