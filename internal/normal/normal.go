@@ -13,10 +13,23 @@ import (
 
 // Host lower-cases a host and drops its port and its final dot.
 func Host(host string) string {
+	if isPlainHost(host) {
+		return host
+	}
 	if i := strings.LastIndexByte(host, ':'); i >= 0 && (strings.IndexByte(host, ':') == i || host[i-1] == ']') {
 		host = host[:i]
 	}
 	return Lower(strings.TrimSuffix(host, "."))
+}
+
+// isPlainHost is a quick test that passes most hosts that are already normal.
+func isPlainHost(host string) bool {
+	for i := range len(host) {
+		if c := host[i]; c > 'z' || c > '9' && c < 'a' {
+			return false
+		}
+	}
+	return !strings.HasSuffix(host, ".")
 }
 
 // Lower lower-cases text. Bytes that are not UTF-8 stay as they are, where
@@ -31,6 +44,9 @@ func Lower(text string) string {
 // Address parses an IP address, with or without brackets, zone and port, and
 // returns it with its canonical text. It returns zero values for anything else.
 func Address(text string) (netip.Addr, string) {
+	if octets, n := leadingIPv4(text); n > 0 {
+		return netip.AddrFrom4(octets), text[:n]
+	}
 	text = strings.TrimSpace(text)
 	if rest, ok := strings.CutPrefix(text, "["); ok {
 		text, _, _ = strings.Cut(rest, "]")
