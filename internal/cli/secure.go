@@ -47,7 +47,7 @@ func (s *secret) read() error {
 }
 
 // tlsPorts are the ports that can speak TLS.
-var tlsPorts = []string{"http", "grpc", "admin"}
+var tlsPorts = []string{"http", "grpc", "resp", "admin"}
 
 func (o *serveOptions) registerSecurity(cmd *cobra.Command) {
 	flags := cmd.Flags()
@@ -55,7 +55,7 @@ func (o *serveOptions) registerSecurity(cmd *cobra.Command) {
 	flags.StringVar(&o.TLS.Key, "tls-key", "", "PEM `FILE` of the server's private key")
 	flags.StringVar(&o.TLS.CA, "tls-client-ca", "", "PEM `FILE` of the authorities that clients must have a certificate from")
 	flags.StringVar(&o.TLSClientSAN, "tls-client-san", "", "DNS `NAME` or URI that a client's certificate must carry")
-	parsedFlag(cmd, &o.TLSPorts, parseTLSPorts, "tls-ports", "PORTS", "http,grpc", "the ports that speak TLS")
+	parsedFlag(cmd, &o.TLSPorts, parseTLSPorts, "tls-ports", "PORTS", "http,grpc,resp", "the ports that speak TLS")
 	o.secretFlag(cmd, &o.Token, "token", "`TOKEN` that callers must present for a decision")
 }
 

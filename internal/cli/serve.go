@@ -52,6 +52,7 @@ func (o *serveOptions) register(cmd *cobra.Command) {
 	policyFlag(cmd, &o.Policy)
 	parsedFlag(cmd, &o.HTTP, parseAddress, "http", "ADDR", "127.0.0.1:8080", "address of the HTTP API, or off")
 	parsedFlag(cmd, &o.GRPC, parseAddress, "grpc", "ADDR", "127.0.0.1:8081", "address of Envoy's rate limit service, or off")
+	parsedFlag(cmd, &o.RESP, parseAddress, "resp", "ADDR", server.Off, "address for Redis clients, or off")
 	parsedFlag(cmd, &o.Admin, parseAddress, "admin", "ADDR", "127.0.0.1:6070", "address of the metrics, or off")
 
 	choiceFlag(cmd, &o.store, "store", "where tallies are counted", "memory")
@@ -73,7 +74,7 @@ func (o *serveOptions) register(cmd *cobra.Command) {
 
 // complete checks the flags against each other, and fills in the rest of the Config.
 func (o *serveOptions) complete() (err error) {
-	if o.HTTP == server.Off && o.GRPC == server.Off {
+	if o.HTTP == server.Off && o.GRPC == server.Off && o.RESP == server.Off {
 		return errors.New("--http and --grpc are both off, so nothing could ask for a decision")
 	}
 	if err := findPolicy(o.Policy); err != nil {

@@ -20,8 +20,8 @@ const UnixPrefix = "unix:"
 type Config struct {
 	// Policy is the path of a policy file or directory.
 	Policy string
-	// HTTP, GRPC and Admin are addresses to listen on, or Off.
-	HTTP, GRPC, Admin string
+	// HTTP, GRPC, RESP and Admin are addresses to listen on, or Off.
+	HTTP, GRPC, RESP, Admin string
 
 	// State is the directory that tallies are saved in, or Off.
 	State string

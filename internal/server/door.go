@@ -15,6 +15,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
+	"github.com/weir/weir"
 	"github.com/weir/weir/internal/api"
 	"github.com/weir/weir/internal/metrics"
 )
@@ -48,6 +49,7 @@ func (s *Server) allDoors() []*door {
 	return []*door{
 		{name: "http", address: s.config.HTTP, build: s.apiService},
 		{name: "grpc", address: s.config.GRPC, build: s.grpcService},
+		{name: "resp", address: s.config.RESP, build: s.respService},
 		{name: "admin", address: s.config.Admin, build: s.adminService, last: true},
 	}
 }
@@ -90,6 +92,7 @@ func (s *Server) apiService() service {
 func (s *Server) adminService() service {
 	registry := metrics.NewRegistry(metrics.Sources{
 		Version: s.config.Version, Engine: s.engine.Stats, Malformed: s.api.Malformed, Memory: s.store.Stats,
+		Rules: []func() []weir.RuleStats{s.respStats},
 	})
 	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{ErrorLog: s.errorLog()}))

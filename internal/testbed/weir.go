@@ -14,9 +14,10 @@ const anyPort = "127.0.0.1:0"
 // Server is a running weir server.
 type Server struct {
 	*Process `json:"-"`
-	// HTTP, GRPC and Admin are the bound addresses, as host:port.
+	// HTTP, GRPC, RESP and Admin are the bound addresses, as host:port.
 	HTTP  string `json:"http"`
 	GRPC  string `json:"grpc"`
+	RESP  string `json:"resp"`
 	Admin string `json:"admin"`
 }
 
