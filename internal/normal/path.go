@@ -21,8 +21,8 @@ func Path(target string) string {
 // An escaped slash is usually part of a name, so it is read as a slash only where
 // it hides a dot segment, or lies in the leading bytes of a path that spelled counts.
 func Paths(target string, spelled func(path string) int) (first string, others []string) {
-	if isPlain(target) {
-		return target, nil
+	if plain := plainPath(target); plain != "" {
+		return plain, nil
 	}
 	if i := strings.IndexAny(target, "?#"); i >= 0 {
 		target = target[:i]
@@ -71,17 +71,24 @@ func withoutParameters(text string) string {
 	return strings.Join(segments, "/")
 }
 
-// isPlain is a quick test that passes most paths that are already normal.
-func isPlain(target string) bool {
+// special marks the bytes that plainPath has to look at.
+var special = [256]bool{'\\': true, '%': true, ';': true, '#': true, '?': true, '/': true}
+
+// plainPath is a quick way to most paths that are already normal. It gives "" for the rest.
+func plainPath(target string) string {
 	if target == "" || target[0] != '/' {
-		return false
+		return ""
 	}
-	for i := 1; i < len(target); i++ {
-		if c := target[i]; c == '\\' || c <= '?' && (c == '%' || c == ';' || c == '?' || c == '#' || target[i-1] == '/' && (c == '/' || c == '.')) {
-			return false
+	for i := range len(target) {
+		switch c := target[i]; {
+		case !special[c]:
+		case c == '?':
+			return target[:i]
+		case c != '/', i+1 == len(target), target[i+1] == '/', target[i+1] == '.', target[i+1] == '?':
+			return ""
 		}
 	}
-	return target[len(target)-1] != '/'
+	return target
 }
 
 // decode undoes escapes once. Those that would change the path's structure stay,
