@@ -1,0 +1,55 @@
+package guard
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/weir/weir/store"
+)
+
+// Backend is a shared store that can fail.
+type Backend interface {
+	// Try is store.Store.Do that can fail. It returns within Patience(ctx, its
+	// own timeout), or sooner if ctx is cancelled, and never touches ops afterwards.
+	//
+	// On an error, each op with Result.Degraded set has no result. The others,
+	// which only a Divided backend leaves, stand as their Results say. An error
+	// that is ErrNotSent says that no write of a Degraded op can have landed; one
+	// that is context.DeadlineExceeded, that Patience ran out.
+	Try(ctx context.Context, ops []store.Op) error
+	// Ping returns nil once writes work again. It returns by ctx's deadline.
+	Ping(ctx context.Context) error
+	// Nodes is the number of live nodes last seen, at least 1.
+	Nodes() int
+}
+
+// Divided is a Backend whose keys lie in parts that can fail separately, such as
+// the hash tags of a Cluster. Each part gets a circuit breaker of its own.
+type Divided interface {
+	Backend
+	// Parts is the number of parts. It never changes.
+	Parts() int
+	// Part says where op's key lies, from 0 to Parts()-1.
+	Part(op *store.Op) int
+	// PingPart is Ping for one part, and is called in its place.
+	PingPart(ctx context.Context, part int) error
+}
+
+var (
+	// ErrNotSent marks a failure after which no write can have landed.
+	ErrNotSent = errors.New("the store did not take the call")
+	// ErrBusy says that as many calls wait for the store as may.
+	ErrBusy = fmt.Errorf("%w: too many calls are waiting", ErrNotSent)
+)
+
+// Patience is how long a call may wait for the store: the timeout, or half of
+// what is left of ctx if that is less. The other half is for the caller's reply,
+// and for the time that its request took to arrive. It may be zero or negative.
+func Patience(ctx context.Context, timeout time.Duration) time.Duration {
+	if deadline, ok := ctx.Deadline(); ok {
+		return min(timeout, time.Until(deadline)/2)
+	}
+	return timeout
+}
