@@ -15,9 +15,11 @@ import (
 	"log/slog"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/weir/weir/internal/watch"
 	"github.com/weir/weir/policy"
+	"github.com/weir/weir/quota"
 	"github.com/weir/weir/store"
 	"github.com/weir/weir/store/memory"
 )
@@ -26,6 +28,8 @@ import (
 type Options struct {
 	Store  store.Store
 	Logger *slog.Logger
+	// Clock tells the time for tokens and until dates, and to the default store. Nil is the system's.
+	Clock func() quota.Time
 }
 
 // Engine enforces a policy. It is safe for concurrent use.
@@ -43,16 +47,20 @@ type Engine struct {
 	reloads reloads
 }
 
-// New returns an engine that enforces p.
+// New returns an engine that enforces p. It waits, for a few seconds at most, for
+// the signing keys that p names by URL.
 func New(p *policy.Policy, o Options) *Engine {
 	e := &Engine{store: o.Store, log: o.Logger}
 	if e.store == nil {
-		e.store = memory.New(memory.Options{})
+		e.store = memory.New(memory.Options{Clock: o.Clock})
 	}
 	if e.log == nil {
 		e.log = slog.Default()
 	}
-	e.plan.Store(newPlan(p, &plan{}))
+	if o.Clock == nil {
+		o.Clock = func() quota.Time { return time.Now().UnixMicro() }
+	}
+	e.plan.Store(newPlan(p, &plan{log: e.log, clock: o.Clock}))
 	return e
 }
 
@@ -85,7 +93,7 @@ func (e *Engine) decide(ctx context.Context, p *plan, req *Request, d *Decision)
 	d.Allowed, d.Reason, d.Rule, d.RetryAfter, d.Degraded = false, WithinLimits, "", 0, false
 	d.Rules, d.Skipped = d.Rules[:0], d.Skipped[:0]
 	w := &d.work
-	w.reset(p, e.log)
+	w.reset(p)
 	if err := w.match(req); err != nil {
 		return err
 	}
@@ -107,7 +115,6 @@ func (e *Engine) decide(ctx context.Context, p *plan, req *Request, d *Decision)
 // workspace is the memory that one decision is worked out in.
 type workspace struct {
 	plan *plan
-	log  *slog.Logger
 	identity
 	// costs is indexed as the policy's units are.
 	costs []int64
@@ -124,8 +131,8 @@ type workspace struct {
 	unknownUnits          int
 }
 
-func (w *workspace) reset(p *plan, log *slog.Logger) {
-	w.plan, w.log, w.filter = p, log, nil
+func (w *workspace) reset(p *plan) {
+	w.plan, w.filter, w.strip = p, nil, w.strip[:0]
 	w.matches, w.keys, w.ops = w.matches[:0], w.keys[:0], w.ops[:0]
 	w.ignored, w.late, w.unknownUnits = w.ignored[:0], w.late[:0], 0
 }

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/weir/weir/internal/cond"
+	"github.com/weir/weir/internal/credential"
 	"github.com/weir/weir/policy"
 )
 
@@ -16,7 +17,9 @@ type Explanation struct {
 	// Attributes are those that are not empty, as the rules see them. Secret values are masked.
 	Attributes []Attribute `json:"attributes"`
 	// Ignored are the given attributes that the policy does not declare.
-	Ignored  []string  `json:"ignored,omitempty"`
+	Ignored []string `json:"ignored,omitempty"`
+	// Token says why the request's JWT was not believed, if it was not.
+	Token    string    `json:"token,omitempty"`
 	Steps    []Step    `json:"steps"`
 	Decision *Decision `json:"decision"`
 }
@@ -48,6 +51,9 @@ func (e *Engine) Explain(ctx context.Context, req Request) (*Explanation, error)
 		w.others = append(w.others, &id.frame)
 	}
 	x := &Explanation{Attributes: []Attribute{}, Ignored: w.ignored, Steps: []Step{}, Decision: d}
+	if w.rejected != nil {
+		x.Token = credential.Cause(w.rejected)
+	}
 	for slot, a := range p.Attributes {
 		if value := w.frame.Values[slot]; value != "" {
 			if a.Secret {
@@ -60,6 +66,12 @@ func (e *Engine) Explain(ctx context.Context, req Request) (*Explanation, error)
 		matched := w.filter != nil && w.filter.Filter == f.Filter
 		why, holds := w.explainCondition(f.When)
 		switch {
+		case w.lapsed(f.Until):
+			why = "its until has passed"
+		case f.Header != "" && !w.knowsSecret(f.Filter):
+			why = "the header " + f.Header + " does not hold the secret"
+		case f.Header != "" && f.When == nil && matched:
+			why = "the header " + f.Header + " holds the secret"
 		case !holds || matched:
 		case w.filter == nil || f.reason == Exempt && w.filter.reason == Blocked:
 			why += ", but not on every reading of the path"

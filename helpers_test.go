@@ -11,7 +11,6 @@ import (
 
 	"github.com/weir/weir"
 	"github.com/weir/weir/policy"
-	"github.com/weir/weir/store/memory"
 )
 
 // start lies 20 s past a whole minute.
@@ -44,8 +43,8 @@ func newRig(t testing.TB, text string) *rig {
 func (r *rig) begin(p *policy.Policy) {
 	r.now.Store(start.UnixMicro())
 	r.Engine = weir.New(p, weir.Options{
-		Store:  memory.New(memory.Options{Clock: r.now.Load}),
 		Logger: slog.New(slog.NewTextHandler(&r.log, nil)),
+		Clock:  r.now.Load,
 	})
 }
 

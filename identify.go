@@ -16,6 +16,8 @@ import (
 // identity is a request's attributes, in the one spelling that rules see.
 type identity struct {
 	frame cond.Frame
+	credentials
+	disagreements []disagreement
 	// ignored are the given names that the policy does not declare.
 	ignored []string
 	// otherPaths is how many more ways there are to read the path. Reading picks
@@ -25,31 +27,64 @@ type identity struct {
 
 // identify fills the frame from req, with variant laid over its attributes.
 func (id *identity) identify(p *plan, req *Request, variant []Attribute) error {
+	if err := id.observe(p, req, variant); err != nil {
+		return err
+	}
+	return id.believe(p, req.Authenticated, false)
+}
+
+// observe is identify without the application's word.
+func (id *identity) observe(p *plan, req *Request, variant []Attribute) error {
 	id.frame.Reset(p.Env)
-	id.ignored = id.ignored[:0]
+	id.ignored, id.lent = id.ignored[:0], id.lent[:0]
+	id.http, id.claims, id.tried, id.rejected = req.HTTP, nil, false, nil
 	if err := id.accept(p, req.Attributes); err != nil {
 		return err
 	}
-	if err := id.accept(p, variant); err != nil || req.HTTP == nil {
+	if err := id.accept(p, variant); err != nil || req.HTTP == nil && len(id.lent) == 0 {
 		return err
 	}
-	return id.readHTTP(p, req.HTTP)
-}
-
-func (id *identity) accept(p *plan, attributes []Attribute) error {
-	if len(attributes) > MaxAttributes {
-		return fmt.Errorf("%w: %d attributes; the most is %d", ErrInvalid, len(attributes), MaxAttributes)
-	}
-	for i := range attributes {
-		a := &attributes[i]
-		slot, declared := p.Slots[a.Name]
-		if !declared {
-			id.ignored = append(id.ignored, a.Name)
-		} else if err := id.set(p, slot, a.Value); err != nil {
+	id.findBypasses(p)
+	if req.HTTP != nil {
+		if err := id.readHTTP(p, req.HTTP); err != nil {
 			return err
 		}
 	}
+	return id.readSources(p)
+}
+
+func checkCount(attributes []Attribute) error {
+	if len(attributes) > MaxAttributes {
+		return fmt.Errorf("%w: %d attributes; the most is %d", ErrInvalid, len(attributes), MaxAttributes)
+	}
 	return nil
+}
+
+func (id *identity) accept(p *plan, attributes []Attribute) error {
+	if err := checkCount(attributes); err != nil {
+		return err
+	}
+	for i := range attributes {
+		a := &attributes[i]
+		if slot, declared := p.Slots[a.Name]; declared {
+			if err := id.offer(p, slot, a.Value); err != nil {
+				return err
+			}
+		} else if header := p.headerNames[a.Name]; header != "" {
+			id.lent = append(id.lent, Attribute{header, a.Value})
+		} else {
+			id.ignored = append(id.ignored, a.Name)
+		}
+	}
+	return nil
+}
+
+// offer is set for a value that has to be among those that count.
+func (id *identity) offer(p *plan, slot int, value string) error {
+	if a := p.Attributes[slot]; a.OneOf != nil && !a.OneOf[a.Normal(value)] {
+		return nil
+	}
+	return id.set(p, slot, value)
 }
 
 // set normalises and keeps a value, unless it is empty.
@@ -79,19 +114,13 @@ func (id *identity) set(p *plan, slot int, value string) error {
 		}
 		id.frame.Addr, value = addr, text
 	default:
-		a := p.Attributes[slot]
-		if a.Trim {
-			value = strings.TrimSpace(value)
-		}
-		if a.Lower {
-			value = normal.Lower(value)
-		}
+		value = p.Attributes[slot].Normal(value)
 	}
 	id.frame.Values[slot] = value
 	return nil
 }
 
-// readHTTP fills in the attributes that the caller left out.
+// readHTTP fills in the built-in attributes that the caller left out.
 func (id *identity) readHTTP(p *plan, r *HTTPRequest) error {
 	values := id.frame.Values
 	for slot, value := range [...]string{policy.SlotMethod: r.Method, policy.SlotHost: r.Host, policy.SlotPath: r.URI} {
@@ -105,15 +134,27 @@ func (id *identity) readHTTP(p *plan, r *HTTPRequest) error {
 	if values[policy.SlotIP] == "" {
 		id.frame.Addr, values[policy.SlotIP] = r.client(p)
 	}
+	return nil
+}
+
+// readSources gives each attribute that is still empty the first value of its sources that counts.
+func (id *identity) readSources(p *plan) (err error) {
+	values := id.frame.Values
 	for _, slot := range p.sourced {
 		sources := p.Attributes[slot].Sources
-		for i := 0; i < len(sources) && values[slot] == ""; i++ {
-			if err := id.set(p, slot, r.read(&sources[i])); err != nil {
-				return err
+		for i := 0; i < len(sources) && values[slot] == "" && err == nil; i++ {
+			if s := &sources[i]; s.JWT != "" {
+				err = id.offer(p, slot, id.claim(p, s.Claim))
+				continue
+			}
+			for _, value := range id.read(&sources[i]) {
+				if values[slot] == "" && err == nil {
+					err = id.offer(p, slot, value)
+				}
 			}
 		}
 	}
-	return nil
+	return err
 }
 
 // client is the nearest address that is not a trusted proxy's. Everything to its
@@ -137,18 +178,6 @@ func (r *HTTPRequest) client(p *plan) (netip.Addr, string) {
 		}
 	}
 	return addr, text
-}
-
-func (r *HTTPRequest) read(s *policy.Source) string {
-	switch {
-	case s.Query != "":
-		return normal.Query(r.URI, s.Query)
-	case s.Cookie != "":
-		return normal.Cookie(r.Header["Cookie"], s.Cookie)
-	case len(r.Header[s.Header]) > 0:
-		return r.Header[s.Header][0]
-	}
-	return ""
 }
 
 func (w *workspace) readCosts(costs []Cost) error {

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/policy"
+	"github.com/weir/weir/quota"
 )
 
 // MarshalJSON writes d as AppendJSON does.
@@ -31,6 +32,12 @@ func (d *Decision) AppendJSON(b []byte) []byte {
 			b = appendName(appendComma(b, i), `"`, r.Name)
 		}
 	}
+	if strip := d.Strip(); len(strip) > 0 {
+		b = append(b, `],"strip":[`...)
+		for i, name := range strip {
+			b = appendName(appendComma(b, i), `"`, name)
+		}
+	}
 	return append(b, "]}"...)
 }
 
@@ -49,7 +56,14 @@ func (o *Outcome) appendJSON(b []byte) []byte {
 	b = appendNumber(b, `,"used":`, o.Used)
 	b = appendNumber(b, `,"remaining":`, o.Remaining)
 	b = appendNumber(b, `,"reset_ms":`, roundUp(o.Reset, time.Millisecond))
+	if o.Wait > 0 && o.Wait != quota.Never {
+		b = appendNumber(b, `,"wait_ms":`, roundUp(o.Wait, time.Millisecond))
+	}
+	if o.Degraded {
+		b = append(b, `,"degraded":true`...)
+	}
 	if o.Over {
+		b = appendName(b, `,"reason":"`, o.Reason.String())
 		// A key is printable, and for such text Go's quoting is JSON's.
 		b = strconv.AppendQuote(append(b, `,"key":`...), o.Key())
 	}

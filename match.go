@@ -7,6 +7,7 @@ import (
 	"math"
 	"slices"
 	"sort"
+	"time"
 
 	"github.com/cespare/xxhash/v2"
 
@@ -149,11 +150,18 @@ func (w *workspace) tryFilters(filters []filter, index *cond.Index) {
 	w.candidates = index.Candidates(&w.frame, w.candidates[:0])
 	for _, i := range w.candidates {
 		f := &filters[i]
+		if w.lapsed(f.Until) || f.Header != "" && !w.knowsSecret(f.Filter) {
+			continue
+		}
 		if holds, failed := w.eval(f.When, f.counters); holds || failed && f.reason == Blocked {
 			w.filter = f
 			return
 		}
 	}
+}
+
+func (w *workspace) lapsed(until time.Time) bool {
+	return !until.IsZero() && w.plan.clock() >= until.UnixMicro()
 }
 
 // eval works out a condition. One that fails is reported, and its caller takes the stricter side.
@@ -201,6 +209,9 @@ func (w *workspace) pickOverride(r *rule, candidates []int32) (int, []limit) {
 	var lowest []limit
 	pick := len(r.Overrides)
 	for _, i := range candidates {
+		if w.lapsed(r.Overrides[i].Until) {
+			continue
+		}
 		holds, failed := w.eval(r.Overrides[i].When, r.counters)
 		if holds {
 			pick = int(i)

@@ -1,11 +1,13 @@
 package weir
 
 import (
+	"log/slog"
 	"time"
 
 	"github.com/cespare/xxhash/v2"
 
 	"github.com/weir/weir/internal/cond"
+	"github.com/weir/weir/internal/credential"
 	"github.com/weir/weir/policy"
 	"github.com/weir/weir/quota"
 	"github.com/weir/weir/store"
@@ -14,6 +16,8 @@ import (
 // plan is a policy, with all that the engine can work out before any request.
 type plan struct {
 	*policy.Policy
+	log           *slog.Logger
+	clock         func() quota.Time
 	loaded        time.Time
 	exempt, block []filter
 	rules         []rule
@@ -21,6 +25,14 @@ type plan struct {
 	plain *policy.RuleSet
 	// sourced holds the slots of the attributes that are read from HTTP requests.
 	sourced []int
+	// headerNames gives the canonical name of each header that the policy reads.
+	headerNames   map[string]string
+	bypassHeaders []string
+	// verifiers runs parallel to the policy's Issuers; keySets is by URL.
+	verifiers []*credential.Verifier
+	keySets   map[string]*credential.Remote
+	// disagreements is by slot.
+	disagreements []*trouble
 	// counters are handed on to the next plan, so that a reload resets none.
 	counters map[counterName]*counters
 }
@@ -57,7 +69,7 @@ type limit struct {
 }
 
 func newPlan(from *policy.Policy, old *plan) *plan {
-	p := &plan{Policy: from, loaded: time.Now(), plain: from.Actions[""], counters: map[counterName]*counters{}}
+	p := &plan{Policy: from, log: old.log, clock: old.clock, loaded: time.Now(), plain: from.Actions[""], counters: map[counterName]*counters{}}
 	countersOf := func(kind, name string) *counters {
 		c := old.counters[counterName{kind, name}]
 		if c == nil {
@@ -77,11 +89,16 @@ func newPlan(from *policy.Policy, old *plan) *plan {
 		p.rules[i] = rule{Rule: r, plan: p, salt: xxhash.Sum64String(r.ID), counters: countersOf("rule", r.Name)}
 		p.rules[i].prepare()
 	}
-	for slot, a := range from.Attributes {
-		if len(a.Sources) > 0 {
-			p.sourced = append(p.sourced, slot)
+	for _, a := range from.Attributes {
+		t := new(trouble)
+		if old.Policy != nil {
+			if slot, ok := old.Slots[a.Name]; ok {
+				t = old.disagreements[slot]
+			}
 		}
+		p.disagreements = append(p.disagreements, t)
 	}
+	p.prepareCredentials(old)
 	return p
 }
 

@@ -32,6 +32,7 @@ func Open(path string, o Options) (*Engine, error) {
 		return nil, err
 	}
 	e := New(p, o)
+	maps.Copy(opened, watch.Take(p.Linked...))
 	e.path, e.opened = path, opened
 	e.logWarnings(p)
 	return e, nil
@@ -89,7 +90,7 @@ func (e *Engine) Watch(ctx context.Context) {
 	if e.path == "" {
 		return
 	}
-	look := func() watch.Snapshot { return snapshot(e.path) }
+	look := func() watch.Snapshot { return snapshot(e.path, e.Policy().Linked...) }
 	watch.Run(ctx, e.opened, look, func() error {
 		seen, delay := look(), time.Duration(0)
 		p, err := policy.Load(e.path)
@@ -106,9 +107,9 @@ func (e *Engine) Watch(ctx context.Context) {
 }
 
 // snapshot leaves out a directory's other files, one of which may be our own log.
-func snapshot(path string) watch.Snapshot {
+func snapshot(path string, linked ...string) watch.Snapshot {
 	files, _ := policy.Files(path) // Load reports the error
-	return watch.Take(files...)
+	return watch.Take(append(files, linked...)...)
 }
 
 // missingFrom lists the rules, exemptions and blocks whose names next lacks.

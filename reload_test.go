@@ -145,3 +145,18 @@ func TestOtherFilesInTheDirectoryNeitherCauseNorHoldUpAReload(t *testing.T) {
 		equal(t, "limit", e.Policy().Rules[0].Limits[0].Limit, 22)
 	})
 }
+
+func TestWatchFollowsAListFile(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		dir := t.TempDir()
+		write(t, filepath.Join(dir, "weir.yaml"), "lists: {bad: {file: bad.txt}}\nblock: [{name: b, when: ip in bad}]\n"+limitOf(9))
+		write(t, filepath.Join(dir, "bad.txt"), "# nobody yet")
+		e, becomes := watching(t, filepath.Join(dir, "weir.yaml"))
+		for _, text := range []string{"192.0.2.0/24", "", "not an address"} {
+			write(t, filepath.Join(dir, "bad.txt"), text)
+			becomes(9)
+			equal(t, "after "+text, (&rig{Engine: e, t: t}).check("ip=192.0.2.7").Reason, weir.Blocked)
+		}
+		equal(t, "failures", e.Stats().ReloadFailures, 2)
+	})
+}

@@ -27,6 +27,10 @@ type Request struct {
 	// Attributes are believed as given, and win over anything read from HTTP. An
 	// empty value is an absent one. Names that the policy does not declare are ignored.
 	Attributes []Attribute
+	// Authenticated is whom the application's own authenticator found, with an
+	// empty value for nobody. It wins over all else, and where the policy would have
+	// seen somebody else, that is counted and logged.
+	Authenticated []Attribute
 	// Costs default to 1 request and 0 of any other unit.
 	Costs []Cost
 	// HTTP, if set, is where the built-in attributes and those with a source are read from.

@@ -23,6 +23,10 @@ type Stats struct {
 	Uncovered, Degraded, Invalid uint64
 	// These count the names in requests that the policy does not know.
 	UnknownAttributes, UnknownActions, UnknownUnits uint64
+	// RejectedTokens counts the requests that had tokens of which none verified.
+	RejectedTokens, KeyFetchFailures uint64
+	// Disagreements counts, by attribute, where the application authenticated somebody else than the limiter saw.
+	Disagreements map[string]uint64
 
 	Rules         []RuleStats
 	Exempt, Block []FilterStats
@@ -46,7 +50,7 @@ type FilterStats struct {
 
 type totals struct {
 	decisions                                       [numReasons]atomic.Uint64
-	uncovered, degraded, invalid                    atomic.Uint64
+	uncovered, degraded, invalid, rejectedTokens    atomic.Uint64
 	unknownAttributes, unknownActions, unknownUnits atomic.Uint64
 }
 
@@ -66,10 +70,21 @@ const (
 // counters belong to one rule or filter.
 type counters struct {
 	counterName
-	results                         [numResults]atomic.Uint64
-	matched, byIP, degraded, errors atomic.Uint64
-	// quietUntil, in Unix seconds, bounds the rate at which failures are logged.
-	quietUntil atomic.Int64
+	results                 [numResults]atomic.Uint64
+	matched, byIP, degraded atomic.Uint64
+	errors                  trouble
+}
+
+// trouble counts something that is worth a log line a minute.
+type trouble struct {
+	atomic.Uint64
+	quietUntil atomic.Int64 // in Unix seconds
+}
+
+// note counts one more, and says whether to log it.
+func (t *trouble) note() (count uint64, speak bool) {
+	now, until := time.Now().Unix(), t.quietUntil.Load()
+	return t.Add(1), now >= until && t.quietUntil.CompareAndSwap(until, now+60)
 }
 
 // Stats returns the engine's counts. Those of a rule follow its name across reloads.
@@ -81,7 +96,14 @@ func (e *Engine) Stats() Stats {
 		Version: p.Version, Loaded: p.loaded, Reloads: r.done, ReloadFailures: r.failed, ReloadError: r.err,
 		Decisions: map[Reason]uint64{}, Uncovered: t.uncovered.Load(), Degraded: t.degraded.Load(), Invalid: t.invalid.Load(),
 		UnknownAttributes: t.unknownAttributes.Load(), UnknownActions: t.unknownActions.Load(), UnknownUnits: t.unknownUnits.Load(),
+		RejectedTokens: t.rejectedTokens.Load(), Disagreements: map[string]uint64{},
 		Exempt: filterStats(p.exempt), Block: filterStats(p.block),
+	}
+	for slot, a := range p.Attributes {
+		s.Disagreements[a.Name] = p.disagreements[slot].Load()
+	}
+	for _, set := range p.keySets {
+		s.KeyFetchFailures += set.Failures()
 	}
 	for reason := range numReasons {
 		s.Decisions[reason] = t.decisions[reason].Load()
@@ -110,6 +132,8 @@ func (e *Engine) record(d *Decision) {
 	w, t := &d.work, &e.totals
 	t.decisions[d.Reason].Add(1)
 	countIf(d.Degraded, &t.degraded)
+	countIf(w.rejected != nil, &t.rejectedTokens)
+	w.reportDisagreements()
 	countIf(w.unknownAction, &t.unknownActions)
 	if len(w.ignored)+w.unknownUnits > 0 {
 		t.unknownAttributes.Add(uint64(len(w.ignored)))
@@ -162,12 +186,11 @@ func countIf(yes bool, n *atomic.Uint64) {
 
 // reportFailure counts a condition's failure, and logs one a minute for each owner.
 func (w *workspace) reportFailure(x *cond.Expr, owner *counters, err error) {
-	failures := owner.errors.Add(1)
-	now, until := time.Now().Unix(), owner.quietUntil.Load()
-	if now < until || !owner.quietUntil.CompareAndSwap(until, now+60) {
+	failures, speak := owner.errors.note()
+	if !speak {
 		return
 	}
-	w.log.Warn("a condition failed, so the stricter side was taken",
+	w.plan.log.Warn("a condition failed, so the stricter side was taken",
 		owner.kind, owner.name, "condition", x.String(), "error", w.plan.showFailure(x, err), "failures", failures)
 }
 

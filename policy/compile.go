@@ -3,13 +3,15 @@ package policy
 import (
 	"crypto/sha256"
 	"encoding/hex"
-	"encoding/json"
 	"maps"
 	"math/bits"
 	"net/netip"
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/weir/weir/internal/cidr"
 	"github.com/weir/weir/internal/cond"
@@ -48,7 +50,7 @@ func newCompiler() *compiler {
 			IPv6Prefix: defaultIPv6Prefix, Headers: IETF, Units: []string{Requests},
 			Slots: map[string]int{}, Actions: map[string]*RuleSet{},
 		},
-		whole:    Spec{Attributes: map[string]AttributeSpec{}, Lists: map[string][]string{}, Facts: map[string]string{}},
+		whole:    Spec{Attributes: map[string]AttributeSpec{}, Lists: map[string]ListSpec{}, Facts: map[string]string{}},
 		declared: map[string]place{}, forgeable: map[int]bool{},
 		names: map[string]place{}, ids: map[string]place{},
 		zones: map[string]*time.Location{},
@@ -81,7 +83,8 @@ func (c *compiler) compile(parts []part) (*Policy, error) {
 	p.Warnings = p.Warnings.Sorted()
 	p.index()
 
-	content, err := json.Marshal(c.whole)
+	// Keys that are not used are left out, so that a release that adds one changes no version.
+	content, err := json.Marshal(c.whole, json.Deterministic(true), json.OmitZeroStructFields(true), jsontext.AllowInvalidUTF8(true))
 	if err != nil {
 		return nil, err
 	}
@@ -154,16 +157,6 @@ func (c *compiler) headers(at place, words []string) HeaderStyle {
 		c.fail(at, "headers lists none beside a style; keep one or the other")
 	}
 	return styles &^ none
-}
-
-func (c *compiler) filter(at place, kind string, spec FilterSpec) *Filter {
-	at = at.about(kind, spec.Name)
-	c.name(at, spec.Name)
-	f := &Filter{Name: spec.Name, Position: at.position(), When: c.requiredCondition(at, spec.When)}
-	if kind == "exempt" {
-		c.requireTrust(at.key("when"), f.When.Reads(), "exempt itself")
-	}
-	return f
 }
 
 // name checks the name of a rule or filter.

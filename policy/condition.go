@@ -3,6 +3,7 @@ package policy
 import (
 	"net/netip"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/weir/weir/internal/cond"
@@ -71,11 +72,11 @@ func (c *compiler) warnOfTrust(at place, slots []int, gain string) {
 	}
 }
 
-const trustAdvice = "use a value that you have verified, or mark the attribute \"trusted: true\" if your edge overwrites it"
+const trustAdvice = "use a verified value (a jwt claim, or a secret that is one_of a list), or mark the attribute \"trusted: true\" if your edge overwrites it"
 
 func (c *compiler) origin(slot int) string {
 	a := c.policy.Attributes[slot]
-	switch s := a.Sources[0]; {
+	switch s := a.Sources[slices.IndexFunc(a.Sources, Source.unsigned)]; {
 	case s.Header != "":
 		return a.Name + " comes from the header " + s.Header
 	case s.Query != "":
@@ -122,8 +123,14 @@ func normalForm(slot int, a *Attribute, value string) (form, why string) {
 
 // warnOfGaps reports what a valid policy leaves unused or uncovered.
 func (c *compiler) warnOfGaps() {
+	verifying := map[string]bool{}
+	for _, a := range c.whole.Attributes {
+		verifying[a.OneOf] = true
+	}
 	for _, name := range c.policy.Env.Unused() {
-		c.warn(c.declared[name], "no condition uses it; use it or remove it")
+		if !verifying[name] {
+			c.warn(c.declared[name], "no condition uses it; use it or remove it")
+		}
 	}
 	var first *Rule
 	for _, r := range c.policy.Rules {

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/weir/weir/internal/cond"
+	"github.com/weir/weir/internal/normal"
 )
 
 // builtIn is in the order of the Slot constants.
@@ -23,6 +24,15 @@ func (c *compiler) declarations(parts []part) {
 		declare(c, part.at.key("attributes"), "attribute", part.Attributes, c.whole.Attributes)
 		declare(c, part.at.key("lists"), "list", part.Lists, c.whole.Lists)
 		declare(c, part.at.key("facts"), "fact", part.Facts, c.whole.Facts)
+		for i, spec := range part.JWT {
+			c.policy.Issuers = append(c.policy.Issuers, c.issuer(part.at.key("jwt").index(i).about("issuer", spec.Issuer), spec))
+		}
+		c.whole.JWT = append(c.whole.JWT, part.JWT...)
+	}
+	lists := make(map[string][]string, len(c.whole.Lists))
+	for _, name := range sortedKeys(c.whole.Lists) {
+		lists[name] = c.listValues(c.declared[name], c.whole.Lists[name])
+		c.whole.Lists[name] = ListSpec{Values: lists[name]} // so that the version follows a file's content
 	}
 	p := c.policy
 	names := append(slices.Clone(builtIn), sortedKeys(c.whole.Attributes)...)
@@ -33,12 +43,11 @@ func (c *compiler) declarations(parts []part) {
 		}
 		a := &Attribute{Name: name, Sources: c.sources(at, spec), Secret: spec.Secret, Trim: spec.Trim, Lower: spec.Lower}
 		p.Attributes, p.Slots[name] = append(p.Attributes, a), slot
-		c.forgeable[slot] = len(a.Sources) > 0 && !spec.Trusted
-	}
-	// The Env must not share lists with a caller who may change them.
-	lists := make(map[string][]string, len(c.whole.Lists))
-	for name, list := range c.whole.Lists {
-		lists[name] = slices.Clone(list)
+		if spec.OneOf != "" {
+			a.OneOf = c.oneOf(at.key("one_of"), a, spec.OneOf, lists)
+		}
+		verified := spec.Trusted || spec.Secret && spec.OneOf != ""
+		c.forgeable[slot] = !verified && slices.ContainsFunc(a.Sources, Source.unsigned)
 	}
 	var faults map[string][]cond.Error
 	p.Env, faults = cond.NewEnv(cond.Declarations{Attributes: names, IP: SlotIP, Path: builtIn[SlotPath], Lists: lists, Facts: c.whole.Facts})
@@ -68,7 +77,7 @@ func declare[V any](c *compiler, in place, kind string, entries, whole map[strin
 
 func (c *compiler) sources(at place, spec AttributeSpec) []Source {
 	var sources []Source
-	if direct := (SourceSpec{spec.Header, spec.Query, spec.Cookie}); direct != (SourceSpec{}) {
+	if direct := (SourceSpec{spec.Header, spec.Query, spec.Cookie, spec.JWT}); direct != (SourceSpec{}) {
 		if len(spec.From) > 0 {
 			c.fail(at.key("from"), "there is a source beside from; move it into that list")
 		}
@@ -81,16 +90,53 @@ func (c *compiler) sources(at place, spec AttributeSpec) []Source {
 }
 
 func (c *compiler) source(at place, spec SourceSpec) Source {
-	set := slices.DeleteFunc([]string{spec.Header, spec.Query, spec.Cookie}, func(name string) bool { return name == "" })
 	switch {
-	case len(set) != 1:
-		c.fail(at, "a source is one header, query or cookie; for several, list them in order, as in from: [{header: X-Key}, {query: key}]")
+	case given(spec.Header, spec.Query, spec.Cookie, spec.JWT) != 1:
+		c.fail(at, "a source is one header, query, cookie or jwt; for several, list them in order, as in from: [{header: X-Key}, {query: key}]")
 	case spec.Header != "" && !httpToken.MatchString(spec.Header):
 		c.fail(at.key("header"), "%q is not the name of a header; write the name alone, such as X-Api-Key", spec.Header)
 	case spec.Cookie != "" && !httpToken.MatchString(spec.Cookie):
 		c.fail(at.key("cookie"), "%q is not the name of a cookie; write the name alone, such as session_id", spec.Cookie)
 	case strings.EqualFold(spec.Header, "Host"):
 		c.fail(at.key("header"), "the Host header is the built-in attribute host; use that")
+	case spec.JWT != "":
+		return c.claim(at.key("jwt"), spec.JWT)
 	}
 	return Source{Header: textproto.CanonicalMIMEHeaderKey(spec.Header), Query: spec.Query, Cookie: spec.Cookie}
+}
+
+func (s Source) unsigned() bool { return s.JWT == "" }
+
+func (c *compiler) claim(at place, name string) Source {
+	p := c.policy
+	if len(p.Issuers) == 0 {
+		c.fail(at, "no issuer's tokens are believed; add a top-level jwt with the issuer, audience and keys")
+	}
+	if !slices.Contains(p.Claims, name) {
+		p.Claims = append(p.Claims, name)
+	}
+	return Source{JWT: name, Claim: slices.Index(p.Claims, name)}
+}
+
+func (c *compiler) oneOf(at place, a *Attribute, name string, lists map[string][]string) map[string]bool {
+	values, ok := lists[name]
+	if !ok {
+		unknown(c, at, "list", name, lists, "declare it under lists")
+	}
+	set := make(map[string]bool, len(values))
+	for _, value := range values {
+		set[a.Normal(value)] = true
+	}
+	return set
+}
+
+// Normal applies Trim and Lower to a value.
+func (a *Attribute) Normal(value string) string {
+	if a.Trim {
+		value = strings.TrimSpace(value)
+	}
+	if a.Lower {
+		value = normal.Lower(value)
+	}
+	return value
 }

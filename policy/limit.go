@@ -26,7 +26,7 @@ func (c *compiler) limits(at place, r *Rule, spec RuleSpec) {
 	sound := len(c.errors) == before && (len(r.Limits) > 0 || isUnlimited(spec.Limit))
 	for i, o := range spec.Overrides {
 		at := at.key("overrides").index(i)
-		override := Override{When: c.requiredCondition(at, o.When)}
+		override := Override{When: c.requiredCondition(at, o.When), Until: c.until(at, o.Until)}
 		c.requireTrust(at.key("when"), override.When.Reads(), "choose its own limit")
 		if sound {
 			override.Limits = c.overrideLimits(at, o, r.Limits)

@@ -4,23 +4,31 @@
 package policy
 
 import (
+	"crypto/sha256"
 	"github.com/weir/weir/internal/cidr"
 	"github.com/weir/weir/internal/cond"
+	"github.com/weir/weir/internal/credential"
 	"github.com/weir/weir/quota"
+	"net/url"
+	"time"
 )
 
 // Policy is a compiled policy. It is read-only, and safe for concurrent use.
 type Policy struct {
 	// Version is a short digest of the policy's content, the same on every node.
 	Version string
-	// Files are the files that the policy was read from.
-	Files    []string
-	Warnings Problems
+	// Files are the YAML files that the policy was read from, and Linked those that they name.
+	Files, Linked []string
+	Warnings      Problems
 
 	TrustedProxies *cidr.Set
 	// IPv6Prefix is the number of leading bits that key an IPv6 address.
 	IPv6Prefix int
 	Headers    HeaderStyle
+
+	// Issuers are tried in order. Claims are those that some attribute reads.
+	Issuers []*Issuer
+	Claims  []string
 
 	// Attributes is indexed by slot: the built-in ones, then the declared ones.
 	Attributes []*Attribute
@@ -71,12 +79,27 @@ type Attribute struct {
 	Secret bool
 	// Trim and Lower apply to every value, whoever gives it.
 	Trim, Lower bool
+	// OneOf, unless it is nil, holds the only values that count.
+	OneOf map[string]bool
 }
 
-// Source is a place in an HTTP request. One of its fields is set.
+// Source is a place in an HTTP request. One of its names is set.
 type Source struct {
 	// Header is in canonical form, as a key of http.Header.
 	Header, Query, Cookie string
+	// JWT is one of the policy's Claims, and Claim its place among them.
+	JWT   string
+	Claim int
+}
+
+// Issuer is a signer of tokens.
+type Issuer struct {
+	Name      string
+	Audiences []string
+	Sources   []Source
+	// Its keys are at URL, if that is set.
+	Keys []credential.Key
+	URL  *url.URL
 }
 
 // Filter is an entry of exempt or block.
@@ -84,6 +107,11 @@ type Filter struct {
 	Name     string
 	Position Position
 	When     *cond.Expr
+	// Header, if set, must carry a value whose digest is among Secrets.
+	Header  string
+	Secrets [][sha256.Size]byte
+	// Until, unless it is zero, is when the entry stops applying.
+	Until time.Time
 }
 
 // Filters is a list of filters, and the index of their conditions.
@@ -135,6 +163,8 @@ type Override struct {
 	When *cond.Expr
 	// Limits runs parallel to the rule's.
 	Limits []quota.Quota
+	// Until, unless it is zero, is when the override stops applying.
+	Until time.Time
 }
 
 // Mode says what a rule does when it is over its limit.

@@ -25,7 +25,8 @@ type generator struct{ definitions object }
 
 var requiredKeys = map[reflect.Type][]string{
 	reflect.TypeFor[RuleSpec]():     {"name", "limit"},
-	reflect.TypeFor[FilterSpec]():   {"name", "when"},
+	reflect.TypeFor[FilterSpec]():   {"name"},
+	reflect.TypeFor[JWTSpec]():      {"issuer", "audience"},
 	reflect.TypeFor[OverrideSpec](): {"when"},
 	reflect.TypeFor[LimitSpec]():    {"limit"},
 }
@@ -86,6 +87,9 @@ func (g generator) structure(t reflect.Type) object {
 	full := object{"type": "object", "properties": properties, "additionalProperties": false}
 	if keys := requiredKeys[t]; keys != nil {
 		full["required"] = keys
+	}
+	if t == reflect.TypeFor[FilterSpec]() {
+		full["anyOf"] = []object{{"required": []string{"when"}}, {"required": []string{"header"}}}
 	}
 	definition := full
 	for _, f := range yamlfile.Fields(t) {

@@ -6,8 +6,9 @@ type Spec struct {
 	TrustedProxies []string                 `yaml:"trusted_proxies,nullable" doc:"Addresses and ranges whose forwarding headers are believed. Default: none."`
 	IPv6Prefix     int                      `yaml:"ipv6_prefix" doc:"Leading bits that key an IPv6 address. Default: 56."`
 	Headers        []string                 `yaml:"headers" doc:"Conventions for the response headers. Default: ietf."`
+	JWT            []JWTSpec                `yaml:"jwt,nullable" doc:"The issuers whose tokens are believed. The first token that verifies gives all the claims."`
 	Attributes     map[string]AttributeSpec `yaml:"attributes,nullable" doc:"Strings that describe a request, beside the built-in method, host, path, ip and domain."`
-	Lists          map[string][]string      `yaml:"lists,nullable" doc:"Named lists of strings, for conditions."`
+	Lists          map[string]ListSpec      `yaml:"lists,nullable" doc:"Named lists of strings, for conditions."`
 	Facts          map[string]string        `yaml:"facts,nullable" doc:"Named conditions, worked out at most once for each request."`
 	Exempt         []FilterSpec             `yaml:"exempt,nullable" doc:"Requests that are admitted without being counted."`
 	Block          []FilterSpec             `yaml:"block,nullable" doc:"Requests that are always refused, unless they are exempt."`
@@ -19,7 +20,9 @@ type AttributeSpec struct {
 	Header  string       `yaml:"header" doc:"The request header to read."`
 	Query   string       `yaml:"query" doc:"The query parameter to read."`
 	Cookie  string       `yaml:"cookie" doc:"The cookie to read."`
+	JWT     string       `yaml:"jwt" doc:"The claim to read from a verified token, such as sub or app.plan."`
 	From    []SourceSpec `yaml:"from,short" doc:"Places to read, tried in order."`
+	OneOf   string       `yaml:"one_of" doc:"A list of the values that count. With secret, it verifies an API key."`
 	Trusted bool         `yaml:"trusted" doc:"The edge overwrites this value, so a client cannot choose it."`
 	Secret  bool         `yaml:"secret" doc:"Never show or log the value."`
 	Trim    bool         `yaml:"trim" doc:"Remove white space around the value."`
@@ -31,6 +34,24 @@ type SourceSpec struct {
 	Header string `yaml:"header" doc:"The request header to read."`
 	Query  string `yaml:"query" doc:"The query parameter to read."`
 	Cookie string `yaml:"cookie" doc:"The cookie to read."`
+	JWT    string `yaml:"jwt" doc:"The claim to read from a verified token."`
+}
+
+// JWTSpec names an issuer of tokens. Set one of JWKS, Key, SecretEnv and SecretFile.
+type JWTSpec struct {
+	Issuer     string       `yaml:"issuer" doc:"The iss claim of its tokens."`
+	Audience   []string     `yaml:"audience" doc:"A token's aud claim must hold one of these."`
+	From       []SourceSpec `yaml:"from" doc:"Places to look for a token, in order. Default: the Authorization header."`
+	JWKS       string       `yaml:"jwks" doc:"The URL or file of its JSON Web Key Set."`
+	Key        string       `yaml:"key" doc:"A PEM file of public keys or certificates."`
+	SecretEnv  string       `yaml:"secret_env" doc:"The environment variable that holds its HMAC secret."`
+	SecretFile string       `yaml:"secret_file" doc:"A file of HMAC secrets, one on each line."`
+}
+
+// ListSpec is a named list: its Values and the lines of its File.
+type ListSpec struct {
+	Values []string `yaml:"values,short" doc:"The values."`
+	File   string   `yaml:"file" doc:"A text file with one value on each line. A relative path starts at the policy file."`
 }
 
 // FilterSpec is an entry of exempt or block.
@@ -38,6 +59,10 @@ type FilterSpec struct {
 	Name        string `yaml:"name" doc:"Shown in metrics, logs and replies."`
 	Description string `yaml:"description,nullable" doc:"A note for people."`
 	When        string `yaml:"when" doc:"The CEL condition that picks the requests."`
+	Header      string `yaml:"header" doc:"Exempt only requests that carry the secret in this header."`
+	SecretEnv   string `yaml:"secret_env" doc:"The environment variable that holds the header's secret."`
+	SecretFile  string `yaml:"secret_file" doc:"A file of the header's secrets, one on each line."`
+	Until       string `yaml:"until" doc:"The last day, in UTC, or the instant at which this stops applying."`
 }
 
 // RuleSpec is an entry of rules.
@@ -81,6 +106,7 @@ type OverrideSpec struct {
 	When        string      `yaml:"when" doc:"The CEL condition that picks the requests."`
 	Limit       []LimitSpec `yaml:"limit" doc:"Limits over the rule's periods, a bare number if it has one limit, or unlimited."`
 	Burst       string      `yaml:"burst" doc:"The bucket's capacity. Default: the rule's, scaled with the limit."`
+	Until       string      `yaml:"until" doc:"The last day, in UTC, or the instant at which this stops applying."`
 }
 
 // Limits is short for a list of limits with no settings of their own.

@@ -1,4 +1,4 @@
-// Package api is the HTTP door to the engine: POST /v1/check and GET /healthcheck.
+// Package api is the HTTP door to the engine.
 package api
 
 import (
@@ -19,7 +19,7 @@ import (
 )
 
 // MaxBodyBytes bounds the body of a call.
-const MaxBodyBytes = 1 << 20
+const MaxBodyBytes = weir.MaxCallBytes
 
 // maxPooledBytes keeps one large call from pinning its buffers for good.
 const maxPooledBytes = 64 << 10
@@ -35,6 +35,7 @@ type Handler struct {
 func New(engine *weir.Engine, ready func() bool) *Handler {
 	h := &Handler{engine: engine}
 	h.Handle("/v1/check", only(withoutBrowsers(http.HandlerFunc(h.check)), http.MethodPost))
+	h.Handle("/v1/identity", only(withoutBrowsers(http.HandlerFunc(h.identity)), http.MethodPost))
 	h.Handle("/healthcheck", Health(ready))
 	h.HandleFunc("/", func(w http.ResponseWriter, _ *http.Request) {
 		fail(w, http.StatusNotFound, "no such endpoint; decisions are at POST /v1/check, and metrics are on the admin port")
@@ -95,32 +96,39 @@ type call struct {
 var calls = sync.Pool{New: func() any { return new(call) }}
 
 func (h *Handler) check(w http.ResponseWriter, r *http.Request) {
-	c := calls.Get().(*call)
-	if status, err := h.decide(c, r); err != nil {
-		fail(w, status, err.Error())
-	} else {
+	h.serve(w, r, func(c *call) error {
+		if err := h.engine.Decide(r.Context(), &c.decoder.request, &c.decision); err != nil {
+			return err
+		}
 		c.decision.SetHeaders(w.Header())
 		c.reply = append(c.decision.AppendJSON(c.reply[:0]), '\n')
-		send(w, status, c.reply)
+		send(w, c.decision.Status(), c.reply)
+		return nil
+	})
+}
+
+func (h *Handler) identity(w http.ResponseWriter, r *http.Request) {
+	h.serve(w, r, func(c *call) error {
+		err := h.engine.ReportIdentity(r.Context(), &c.decoder.request)
+		if err == nil {
+			w.WriteHeader(http.StatusNoContent)
+		}
+		return err
+	})
+}
+
+// serve decodes a call for answer, which either replies or returns the engine's error.
+func (h *Handler) serve(w http.ResponseWriter, r *http.Request, answer func(*call) error) {
+	c := calls.Get().(*call)
+	if status, err := c.read(r); err != nil {
+		h.malformed.Add(1)
+		fail(w, status, err.Error())
+	} else if err := answer(c); err != nil {
+		fail(w, http.StatusBadRequest, err.Error())
 	}
 	if c.body.Cap() <= maxPooledBytes {
 		calls.Put(c)
 	}
-}
-
-// decide fills in c.decision, and returns the status of the reply or of the error.
-func (h *Handler) decide(c *call, r *http.Request) (int, error) {
-	if status, err := c.read(r); err != nil {
-		h.malformed.Add(1)
-		return status, err
-	}
-	switch err := h.engine.Decide(r.Context(), &c.decoder.request, &c.decision); {
-	case errors.Is(err, weir.ErrInvalid):
-		return http.StatusBadRequest, err
-	case err != nil:
-		return http.StatusInternalServerError, err
-	}
-	return c.decision.Status(), nil
 }
 
 var errTooLarge = fmt.Errorf("the body is larger than %d bytes", MaxBodyBytes)

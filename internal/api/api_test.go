@@ -70,6 +70,14 @@ func TestTimelines(t *testing.T) {
 			{ann, 429, `"rule":"per_user","retry_after_ms":60000`},
 			{`{"attributes": {"user": "bob"}}`, 200, `"remaining":1`},
 		},
+		"the application's word wins": {
+			{`{"attributes": {"user": "bob"}, "authenticated": {"user": "ann"}}`, 200, `"used":1`}, {ann, 200, `"used":2`},
+		},
+		"bytes sent as latin1 are the same key": {
+			{raw("192.0.2.1", `{"Host": "example.com", "X-Team": "é"}`), 200, `"per_team"`},
+			{raw("192.0.2.2", `{"Host": "example.com", "X-Team": "Ã©"}, "encoding": "latin1"`), 429, `"rule":"per_team"`},
+			{raw("192.0.2.2", `{"X-Team": "€"}, "encoding": "latin1"`), 400, `past U+00FF`},
+		},
 		"every spelling is one key": {
 			{"\ufeff\r\n" + ann + "\r\n", 200, `"used":1`},
 			{`{"attributes": {"us\u0065r": "\u0061nn", "other": "x"}}`, 200, `"used":2`},
@@ -268,5 +276,14 @@ func TestConcurrentCallsKeepTheirOwnKeys(t *testing.T) {
 	callers.Wait()
 	if admitted.Load() != 16 {
 		t.Errorf("8 users with a limit of 2 were admitted %d times", admitted.Load())
+	}
+}
+
+func TestIdentityReport(t *testing.T) {
+	h := newHandler(t, testPolicy)
+	body := `{"request": {"headers": {"X-Team": "a"}}, "authenticated": {"team": "a", "user": "ann"}}`
+	w, stats := serve(h, http.MethodPost, "/v1/identity", strings.NewReader(body)), h.engine.Stats()
+	if w.Code != 204 || stats.Disagreements["user"] != 1 || stats.Disagreements["team"] != 0 || stats.Decisions[weir.WithinLimits] != 0 {
+		t.Errorf("status %d, %+v", w.Code, stats)
 	}
 }

@@ -2,11 +2,14 @@ package api
 
 import (
 	"bytes"
+	"errors"
 	"math"
 	"net/http"
 	"strconv"
+	"unicode/utf8"
 
 	"github.com/go-json-experiment/json/jsontext"
+	"golang.org/x/text/encoding/charmap"
 
 	"github.com/weir/weir"
 	"github.com/weir/weir/quota"
@@ -16,8 +19,8 @@ import (
 const MaxHeaders = 1024
 
 var (
-	checkFields = []string{"attributes", "action", "cost", "peek", "request"}
-	rawFields   = []string{"method", "uri", "host", "peer", "headers"}
+	checkFields = []string{"attributes", "authenticated", "action", "cost", "peek", "request"}
+	rawFields   = []string{"method", "uri", "host", "peer", "via_proxy", "headers", "encoding"}
 )
 
 // checkDecoder turns the body of /v1/check into a Request.
@@ -26,19 +29,22 @@ type checkDecoder struct {
 	request weir.Request
 	raw     weir.HTTPRequest
 	// lines backs the values of raw.Header.
-	lines []string
+	lines  []string
+	latin1 bool
 }
 
 // decode consumes body, and overwrites d.request.
 func (d *checkDecoder) decode(body *bytes.Buffer) error {
-	d.request = weir.Request{Attributes: d.request.Attributes[:0], Costs: d.request.Costs[:0]}
+	d.request = weir.Request{Attributes: d.request.Attributes[:0], Authenticated: d.request.Authenticated[:0], Costs: d.request.Costs[:0]}
 	return d.document(body, checkFields, d.field)
 }
 
 func (d *checkDecoder) field(name string) (err error) {
 	switch name {
 	case "attributes":
-		err = d.object(nil, d.attribute)
+		err = d.attributes(&d.request.Attributes)
+	case "authenticated":
+		err = d.attributes(&d.request.Authenticated)
 	case "action":
 		d.request.Action, err = d.string()
 	case "cost":
@@ -54,13 +60,15 @@ func (d *checkDecoder) field(name string) (err error) {
 	return err
 }
 
-func (d *checkDecoder) attribute(name string) error {
-	if len(d.request.Attributes) == weir.MaxAttributes {
-		return d.wrong("is past the limit of %d attributes", weir.MaxAttributes)
-	}
-	value, err := d.string()
-	d.request.Attributes = append(d.request.Attributes, weir.Attribute{Name: name, Value: value})
-	return err
+func (d *checkDecoder) attributes(list *[]weir.Attribute) error {
+	return d.object(nil, func(name string) error {
+		if len(*list) == weir.MaxAttributes {
+			return d.wrong("is past the limit of %d attributes", weir.MaxAttributes)
+		}
+		value, err := d.string()
+		*list = append(*list, weir.Attribute{Name: name, Value: value})
+		return err
+	})
 }
 
 func (d *checkDecoder) unitCost(unit string) error {
@@ -99,8 +107,11 @@ func (d *checkDecoder) rawRequest() error {
 	}
 	clear(d.raw.Header)
 	d.raw, d.lines = weir.HTTPRequest{Header: d.raw.Header}, d.lines[:0]
-	d.request.HTTP = &d.raw
+	d.request.HTTP, d.latin1 = &d.raw, false
 	err := d.object(rawFields, d.rawField)
+	if err == nil && d.latin1 {
+		err = d.restoreBytes()
+	}
 	if d.raw.Host == "" {
 		d.raw.Host = d.raw.Header.Get("Host")
 	}
@@ -117,10 +128,38 @@ func (d *checkDecoder) rawField(name string) (err error) {
 		d.raw.Host, err = d.string()
 	case "peer":
 		d.raw.Peer, err = d.string()
+	case "via_proxy":
+		d.raw.ViaProxy, err = d.bool()
+	case "encoding":
+		var name string
+		name, err = d.string()
+		if d.latin1 = name == "latin1"; err == nil && !d.latin1 && name != "utf8" {
+			err = d.wrong(`must be "utf8" or "latin1"`)
+		}
 	case "headers":
 		err = d.object(nil, d.header)
 	}
 	return err
+}
+
+// restoreBytes undoes the decoding that let a client send any bytes as JSON.
+func (d *checkDecoder) restoreBytes() (err error) {
+	restore := func(text *string) {
+		if err == nil && utf8.RuneCountInString(*text) != len(*text) {
+			*text, err = charmap.ISO8859_1.NewEncoder().String(*text)
+		}
+	}
+	restore(&d.raw.URI)
+	restore(&d.raw.Host)
+	for _, lines := range d.raw.Header {
+		for i := range lines {
+			restore(&lines[i])
+		}
+	}
+	if err != nil {
+		return errors.New(`"request" has a character past U+00FF, though its encoding is latin1`)
+	}
+	return nil
 }
 
 func (d *checkDecoder) header(name string) error {

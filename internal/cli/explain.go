@@ -132,6 +132,9 @@ func (r explainReport) print(p *page) {
 	for _, a := range r.Attributes {
 		attributes = append(attributes, []string{a.Name, strconv.Quote(a.Value)})
 	}
+	if r.Token != "" {
+		attributes = append(attributes, []string{"(JWT)", "not believed: " + r.Token})
+	}
 	for _, name := range r.Ignored {
 		note := "ignored: the policy does not declare it"
 		if near := suggest.Nearest(name, slices.Collect(maps.Keys(r.policy.Slots))); near != "" {

@@ -54,6 +54,10 @@ var (
 	invalid   = counter("invalid_requests", "Requests that could not be judged.")
 	unknown   = counter("unknown_names", "Attributes, actions and units in requests that the policy does not know.", "kind")
 
+	disagreements    = counter("identity_disagreements", "Requests on which the application authenticated somebody else than the limiter saw.", "attribute")
+	rejectedTokens   = counter("rejected_tokens", "Requests with tokens of which none verified.")
+	keyFetchFailures = counter("key_fetch_failures", "Failures to fetch an issuer's signing keys.")
+
 	ruleInfo     = gauge("rule_info", "Each rule's mode; always 1.", "rule", "mode")
 	ruleRequests = counter("rule_requests", "Requests that matched a rule, by what the rule made of them.", "rule", "result")
 	ruleByIP     = counter("rule_ip_fallbacks", "Requests that a rule counted by address for lack of its key.", "rule")
@@ -127,6 +131,11 @@ func (s scrape) engine(stats *weir.Stats) {
 	s.count(unknown, stats.UnknownAttributes, "attribute")
 	s.count(unknown, stats.UnknownActions, "action")
 	s.count(unknown, stats.UnknownUnits, "unit")
+	for attribute, n := range stats.Disagreements {
+		s.count(disagreements, n, attribute)
+	}
+	s.count(rejectedTokens, stats.RejectedTokens)
+	s.count(keyFetchFailures, stats.KeyFetchFailures)
 	s.filters(exempted, "exempt", stats.Exempt)
 	s.filters(blocked, "block", stats.Block)
 }
