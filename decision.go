@@ -80,7 +80,13 @@ type Outcome struct {
 
 // Key writes out the values that the limit counted by, as in "user=ann ip=192.0.2.1".
 // Secret values are masked. It is empty for a rule with one tally for everybody.
-func (o *Outcome) Key() string { return o.limit.rule.describeKey(o.key) }
+// A Remote knows it only for a limit that is over.
+func (o *Outcome) Key() string {
+	if o.limit == nil {
+		return string(o.key)
+	}
+	return o.limit.rule.describeKey(o.key)
+}
 
 // Status is the HTTP status that tells a client of the decision.
 func (d *Decision) Status() int {

@@ -62,6 +62,9 @@ func (h *headerList) number(name string, n int64) {
 
 func (d *Decision) headers() *headerList {
 	h := &d.work.headers
+	if d.work.plan == nil { // A Remote has filled them in.
+		return h
+	}
 	h.text, h.fields = h.text[:0], h.fields[:0]
 	if !d.Allowed {
 		h.text = append(h.text, d.Rule...)

@@ -66,7 +66,7 @@ rules:
 	equal(t, "valid", json.Valid(text), true)
 	equal(t, "reply", string(text), `{"allowed":false,"reason":"over_limit","rule":"users","retry_after_ms":41200,"degraded":false,`+
 		`"rules":[{"name":"users","mode":"enforce","over":true,"limit":1,"period_ms":60000,"used":1,"remaining":0,"reset_ms":41200,`+
-		`"key":"user=\"a\\\"\\n\\xff\\u2028é\""}],"skipped":["teams"]}`)
+		`"wait_ms":41200,"reason":"over_limit","key":"user=\"a\\\"\\n\\xff\\u2028é\""}],"skipped":["teams"]}`)
 }
 
 func TestExplain(t *testing.T) {

@@ -1,0 +1,51 @@
+// Package endpoint reaches one HTTP server over a pool of connections.
+package endpoint
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"net"
+	"net/http"
+	"net/url"
+	"strconv"
+	"strings"
+	"time"
+)
+
+const (
+	connectTimeout = 10 * time.Second
+	// idleTimeout is under that of a Weir server, so that no request races its close.
+	idleTimeout = 90 * time.Second
+	maxIdle     = 1024
+)
+
+var errAddress = errors.New("write http://HOST:PORT, https://HOST:PORT or unix:PATH, with no path, query or password")
+
+// Open returns the base URL of the server at address, and a transport that
+// goes straight to it: it takes no proxy from the environment, and asks for no
+// compression. It makes no connection yet. config may be nil.
+func Open(address string, config *tls.Config) (*url.URL, *http.Transport, error) {
+	dialer := &net.Dialer{Timeout: connectTimeout}
+	transport := &http.Transport{
+		DialContext:         dialer.DialContext,
+		TLSClientConfig:     config.Clone(),
+		TLSHandshakeTimeout: connectTimeout,
+		IdleConnTimeout:     idleTimeout,
+		MaxIdleConnsPerHost: maxIdle,
+		DisableCompression:  true,
+	}
+	if path, ok := strings.CutPrefix(address, "unix:"); ok && path != "" {
+		transport.DialContext = func(ctx context.Context, _, _ string) (net.Conn, error) { return dialer.DialContext(ctx, "unix", path) }
+		return &url.URL{Scheme: "http", Host: "localhost"}, transport, nil
+	}
+	u, err := url.Parse(address)
+	if err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Hostname() == "" ||
+		u.User != nil || u.Path != "" && u.Path != "/" || u.RawQuery != "" || u.Fragment != "" {
+		return nil, nil, errAddress
+	}
+	if _, err := strconv.ParseUint(u.Port(), 10, 16); err != nil && u.Port() != "" {
+		return nil, nil, errAddress
+	}
+	return &url.URL{Scheme: u.Scheme, Host: u.Host}, transport, nil
+}

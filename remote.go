@@ -1,0 +1,169 @@
+package weir
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"net/http"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/go-json-experiment/json"
+	"golang.org/x/net/http/httpguts"
+	"golang.org/x/time/rate"
+
+	"github.com/weir/weir/internal/endpoint"
+)
+
+// Decider judges requests: an *Engine in this process, or a *Remote server.
+type Decider interface {
+	// Decide judges req into d, and charges it if it is admitted. It keeps neither.
+	Decide(ctx context.Context, req *Request, d *Decision) error
+	// ReportIdentity compares req.Authenticated with whom the policy would have found.
+	ReportIdentity(ctx context.Context, req *Request) error
+}
+
+const (
+	defaultRemoteTimeout = 250 * time.Millisecond
+	// maxRemoteConns keeps a stalled server from using up this process's sockets.
+	maxRemoteConns = 512
+	maxReplyBytes  = 16 << 20
+)
+
+// RemoteOptions configures a Remote. The zero value admits while the server is away.
+type RemoteOptions struct {
+	// Token is the server's --token.
+	Token string
+	// TLS is for an https address. Nil trusts the system's authorities.
+	TLS *tls.Config
+	// Timeout bounds a call. The default is 250 ms.
+	Timeout time.Duration
+	// FailClosed refuses, with StoreError, the requests that get no answer.
+	FailClosed bool
+	// Logger hears of failed calls, once a minute at most. The default is slog.Default.
+	Logger *slog.Logger
+}
+
+// Remote asks a Weir server over its HTTP API. It is safe for concurrent use.
+type Remote struct {
+	options   RemoteOptions
+	address   string
+	base      string
+	header    http.Header
+	transport *http.Transport
+
+	// Each kind of failure has a log of its own, so that bad requests hide no outage.
+	unanswered, rejected failureLog
+}
+
+type failureLog struct {
+	count atomic.Uint64
+	often rate.Sometimes
+}
+
+// NewRemote returns a client of the server at address: http://HOST:PORT,
+// https://HOST:PORT or unix:PATH. It connects when it is first asked.
+func NewRemote(address string, o RemoteOptions) (*Remote, error) {
+	base, transport, err := endpoint.Open(address, o.TLS)
+	o.Token = strings.TrimSpace(o.Token)
+	switch {
+	case err != nil:
+		return nil, fmt.Errorf("the address of the Weir server: %w", err)
+	case o.TLS != nil && base.Scheme != "https":
+		return nil, errors.New("RemoteOptions.TLS needs an https address")
+	case o.Timeout < 0:
+		return nil, errors.New("RemoteOptions.Timeout is negative")
+	case !httpguts.ValidHeaderFieldValue(o.Token):
+		return nil, errors.New("RemoteOptions.Token has a control character")
+	}
+	transport.MaxConnsPerHost = maxRemoteConns
+	o.Timeout, o.Logger = cmp.Or(o.Timeout, defaultRemoteTimeout), cmp.Or(o.Logger, slog.Default())
+	r := &Remote{options: o, address: address, base: base.String(), transport: transport}
+	r.unanswered.often.Interval, r.rejected.often.Interval = time.Minute, time.Minute
+	r.header = http.Header{"Content-Type": {"application/json"}}
+	if o.Token != "" {
+		r.header.Set("Authorization", "Bearer "+o.Token)
+	}
+	return r, nil
+}
+
+// Close drops the connections that are not in use.
+func (r *Remote) Close() { r.transport.CloseIdleConnections() }
+
+// Decide asks the server. With no answer in time, or a 5xx, d is Degraded and
+// follows FailClosed. A call that the server rejects with a 4xx, as for a wrong
+// token, is an error that wraps ErrInvalid.
+//
+// The end of ctx does not end the call, or a client could get past the limiter
+// by hanging up. An outcome's Rule has only its Name, and its Quota only Limit,
+// Period and Burst.
+func (r *Remote) Decide(ctx context.Context, req *Request, d *Decision) error {
+	var v verdict
+	header, err := r.call(ctx, "/v1/check", req, &v)
+	if err == nil {
+		d.fill(req, &v, header)
+	}
+	if err == nil || errors.Is(err, ErrInvalid) {
+		return err
+	}
+	r.report(&r.unanswered, "the Weir server gave no verdict", err, "admitting", !r.options.FailClosed)
+	*d = Decision{Allowed: true, Degraded: true}
+	if r.options.FailClosed {
+		d.Allowed, d.Reason, d.RetryAfter = false, StoreError, storeErrorWait
+		d.work.headers.number("Retry-After", roundUp(storeErrorWait, time.Second))
+	}
+	return nil
+}
+
+// ReportIdentity tells the server whom the application authenticated. Any failure is an error.
+func (r *Remote) ReportIdentity(ctx context.Context, req *Request) error {
+	_, err := r.call(ctx, "/v1/identity", req, nil)
+	return err
+}
+
+// call posts req once, and decodes the reply into v unless that is nil.
+func (r *Remote) call(ctx context.Context, path string, req *Request, v *verdict) (http.Header, error) {
+	body, err := encodeRequest(req)
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrInvalid, err)
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), r.options.Timeout)
+	defer cancel()
+	post, err := http.NewRequestWithContext(ctx, http.MethodPost, r.base+path, bytes.NewReader(body))
+	if err != nil {
+		return nil, err
+	}
+	post.Header = r.header
+	reply, err := r.transport.RoundTrip(post)
+	if err != nil {
+		return nil, err
+	}
+	defer reply.Body.Close()
+	text, err := io.ReadAll(io.LimitReader(reply.Body, maxReplyBytes))
+
+	switch status := reply.StatusCode; {
+	case v == nil && status == http.StatusNoContent:
+		return reply.Header, nil
+	case v != nil && json.Unmarshal(text, v) == nil && v.Allowed != nil:
+		return reply.Header, nil
+	case status/100 == 4:
+		err = fmt.Errorf("%w: the Weir server answered %d: %.300q", ErrInvalid, status, bytes.TrimSpace(text))
+		r.report(&r.rejected, "the Weir server rejected a call", err)
+	case err == nil:
+		err = fmt.Errorf("the Weir server answered %d: %.300q", status, bytes.TrimSpace(text))
+	}
+	return nil, err
+}
+
+func (r *Remote) report(log *failureLog, message string, err error, fields ...any) {
+	failures := log.count.Add(1)
+	log.often.Do(func() {
+		r.options.Logger.Warn(message, append(fields, "server", r.address, "error", err, "failures", failures)...)
+	})
+}
