@@ -30,6 +30,8 @@ const (
 	// linger is how long a closing connection's input is discarded. Closing with
 	// input unread resets the connection, which can destroy the last replies.
 	linger = 200 * time.Millisecond
+	// spell is how long converse lasts. A client that pauses for less is busy.
+	spell = 100 * time.Millisecond
 )
 
 var (
@@ -72,7 +74,10 @@ func (c *conn) serve(socket net.Conn) {
 
 	c.in = make([]byte, 0, firstBuffer)
 	for !c.done {
-		c.step()
+		start := time.Now()
+		if c.step(); !c.done && c.due.IsZero() && time.Since(start) < spell {
+			c.converse()
+		}
 	}
 	if c.send(false); !c.outbox.wait() {
 		return
@@ -90,6 +95,20 @@ func (c *conn) step() {
 		return
 	}
 	n, err := c.socket.Read(c.in[len(c.in):cap(c.in)])
+	c.receive(n)
+	switch {
+	case err == nil:
+	case !errors.Is(err, os.ErrDeadlineExceeded):
+		c.done = true
+	case c.due.IsZero() || time.Now().Before(c.due):
+		_ = c.socket.SetReadDeadline(c.due) // It was Shutdown that woke the read.
+	default:
+		c.hangUp(fmt.Sprintf("ERR timed out after %s, waiting for AUTH or the rest of a command", c.server.Timeout))
+	}
+}
+
+// receive takes in n bytes that have been read into the room in c.in.
+func (c *conn) receive(n int) {
 	c.in = c.in[:len(c.in)+n]
 	// A client that sends this much at once may not read until it has sent all.
 	rest := c.answer(c.in, c.authed && len(c.in) >= firstBuffer/2)
@@ -100,15 +119,6 @@ func (c *conn) step() {
 	// An endless pipeline may never be read up to the end of a command.
 	c.done = c.done || answered && c.server.closing.Err() != nil
 	c.keep(rest)
-	switch {
-	case err == nil:
-	case !errors.Is(err, os.ErrDeadlineExceeded):
-		c.done = true
-	case c.due.IsZero() || time.Now().Before(c.due):
-		_ = c.socket.SetReadDeadline(c.due) // It was Shutdown that woke the read.
-	default:
-		c.hangUp(fmt.Sprintf("ERR timed out after %s, waiting for AUTH or the rest of a command", c.server.Timeout))
-	}
 }
 
 // answer runs the whole commands in text, sends their replies, and returns the rest.

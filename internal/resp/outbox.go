@@ -13,6 +13,8 @@ import (
 type outbox struct {
 	socket  net.Conn
 	timeout time.Duration
+	// try, if set, writes what the socket takes at once, and returns how much.
+	try func([]byte) int
 
 	mu      sync.Mutex
 	changed sync.Cond
@@ -32,8 +34,11 @@ func (o *outbox) send(text []byte, background bool) bool {
 	for o.busy && len(o.backlog) > maxBacklog {
 		o.changed.Wait()
 	}
+	if o.try != nil && !o.busy && !o.broken {
+		text = text[o.try(text):]
+	}
 	switch {
-	case o.broken:
+	case o.broken || len(text) == 0:
 	case o.busy:
 		o.backlog = append(o.backlog, text...)
 	case background:
@@ -47,7 +52,6 @@ func (o *outbox) send(text []byte, background bool) bool {
 
 func (o *outbox) drain() {
 	o.mu.Lock()
-	defer o.mu.Unlock()
 	for len(o.backlog) > 0 && !o.broken {
 		text := o.backlog[:min(len(o.backlog), keptBuffer)]
 		o.backlog = o.backlog[len(text):]
@@ -57,17 +61,18 @@ func (o *outbox) drain() {
 		o.broken = !written
 		o.changed.Signal()
 	}
+	broken := o.broken
 	o.backlog, o.busy = nil, false
+	o.mu.Unlock()
+	if broken {
+		_ = o.socket.Close() // This ends a read that is waiting, and waits for it.
+	}
 }
 
-// write closes the socket if it fails, which also ends a read that is waiting.
 func (o *outbox) write(text []byte) bool {
 	_ = o.socket.SetWriteDeadline(time.Now().Add(o.timeout)) // Write reports a broken socket.
-	if _, err := o.socket.Write(text); err != nil {
-		_ = o.socket.Close()
-		return false
-	}
-	return true
+	_, err := o.socket.Write(text)
+	return err == nil
 }
 
 // wait reports, when nothing is left to write, whether all of it was written.

@@ -32,12 +32,7 @@ func redisCell(t *testing.T) *client {
 	address := testbed.FreeAddress(t)
 	host, port, _ := net.SplitHostPort(address)
 	testbed.Run(t, nil, testbed.Need(t, "redis-server"), "--bind", host, "--port", port, "--save", "", "--dir", t.TempDir(), "--loadmodule", module).Await("Ready to accept")
-	socket, err := new(net.Dialer).DialContext(t.Context(), "tcp", address)
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() { _ = socket.Close() })
-	return &client{t: t, Conn: socket}
+	return dial(t, address)
 }
 
 func TestFirstCallsEqualRedisCell(t *testing.T) {
