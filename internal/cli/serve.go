@@ -74,7 +74,7 @@ func (o *serveOptions) register(cmd *cobra.Command) {
 
 // complete checks the flags against each other, and fills in the rest of the Config.
 func (o *serveOptions) complete() (err error) {
-	if o.HTTP == server.Off && o.GRPC == server.Off && o.RESP == server.Off {
+	if o.Proxy == nil && o.HTTP == server.Off && o.GRPC == server.Off && o.RESP == server.Off {
 		return errors.New("--http and --grpc are both off, so nothing could ask for a decision")
 	}
 	if err := findPolicy(o.Policy); err != nil {

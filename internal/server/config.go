@@ -23,6 +23,9 @@ type Config struct {
 	// HTTP, GRPC, RESP and Admin are addresses to listen on, or Off.
 	HTTP, GRPC, RESP, Admin string
 
+	// Proxy, if set, puts the server in front of an application.
+	Proxy *ProxyConfig
+
 	// State is the directory that tallies are saved in, or Off.
 	State string
 	// MaxMemory bounds the memory store, in bytes. Zero is the store's default.

@@ -50,6 +50,7 @@ func (s *Server) allDoors() []*door {
 		{name: "http", address: s.config.HTTP, build: s.apiService},
 		{name: "grpc", address: s.config.GRPC, build: s.grpcService},
 		{name: "resp", address: s.config.RESP, build: s.respService},
+		s.proxyDoor(),
 		{name: "admin", address: s.config.Admin, build: s.adminService, last: true},
 	}
 }

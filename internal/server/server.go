@@ -14,6 +14,7 @@ import (
 
 	"github.com/weir/weir"
 	"github.com/weir/weir/internal/api"
+	"github.com/weir/weir/internal/forwardauth"
 	"github.com/weir/weir/store/memory"
 )
 
@@ -66,6 +67,7 @@ func (s *Server) open(ctx context.Context) (err error) {
 		return PolicyError{err}
 	}
 	s.api = api.New(s.engine, s.ready)
+	forwardauth.Register(&s.api.ServeMux, s.engine, s.log)
 	for _, d := range s.doors {
 		d.service = d.build()
 	}

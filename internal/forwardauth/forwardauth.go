@@ -1,0 +1,88 @@
+// Package forwardauth is the door for proxies that ask before they pass a
+// request on: nginx's auth_request, Caddy's forward_auth and Traefik's ForwardAuth.
+//
+// It never answers 5xx, which a proxy may take for an outage and so admit the request.
+package forwardauth
+
+import (
+	"context"
+	"log/slog"
+	"net/http"
+	"strconv"
+	"sync"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/weir/weir"
+	"github.com/weir/weir/internal/normal"
+	"github.com/weir/weir/internal/problem"
+)
+
+const noURI = "The proxy sent no X-Forwarded-Uri header, so the request to judge is unknown. " +
+	"In nginx, add: proxy_set_header X-Forwarded-Uri $request_uri;"
+
+type door struct {
+	engine *weir.Engine
+	log    *slog.Logger
+	often  rate.Sometimes
+}
+
+// Register adds /v1/auth and /v1/auth/nginx to mux, for every method.
+func Register(mux *http.ServeMux, engine *weir.Engine, log *slog.Logger) {
+	d := &door{engine: engine, log: log, often: rate.Sometimes{Interval: time.Minute}}
+	mux.Handle("/v1/auth", d.handler(problem.Problem.Write))
+	mux.Handle("/v1/auth/nginx", d.handler(refuseNginx))
+}
+
+// refuseNginx answers 403, since nginx makes a 500 of any other refusal. With
+// no body, nginx keeps the connection.
+func refuseNginx(p problem.Problem, w http.ResponseWriter) {
+	w.Header().Set("Weir-Status", strconv.Itoa(p.Status))
+	w.WriteHeader(http.StatusForbidden)
+}
+
+// call is the memory of one decision, reused by the next.
+type call struct {
+	request  weir.Request
+	raw      weir.HTTPRequest
+	decision weir.Decision
+}
+
+var calls = sync.Pool{New: func() any { return new(call) }}
+
+func (d *door) handler(refuse func(problem.Problem, http.ResponseWriter)) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		uri := last(r.Header["X-Forwarded-Uri"], "")
+		if uri == "" {
+			// nginx shows nobody the body.
+			d.often.Do(func() { d.log.Warn("forward auth is set up wrongly", "caller", r.RemoteAddr, "error", noURI) })
+			problem.New(http.StatusBadRequest, noURI).Write(w)
+			return
+		}
+		delete(r.Header, "Weir-Token")
+		c := calls.Get().(*call)
+		defer calls.Put(c)
+		c.raw = weir.HTTPRequest{
+			Method: last(r.Header["X-Forwarded-Method"], r.Method), Host: last(r.Header["X-Forwarded-Host"], r.Host), URI: uri,
+			Peer: normal.Peer(r.RemoteAddr), ViaProxy: true, Header: r.Header,
+		}
+		c.request.HTTP = &c.raw
+		if err := d.engine.Decide(context.WithoutCancel(r.Context()), &c.request, &c.decision); err != nil {
+			refuse(problem.Unjudged(err, &c.raw), w)
+			return
+		}
+		c.decision.SetHeaders(w.Header())
+		if !c.decision.Allowed {
+			refuse(problem.Refusal(&c.decision), w)
+		}
+	}
+}
+
+// last is the line that the caller added, whatever the client sent before it.
+func last(lines []string, otherwise string) string {
+	if len(lines) == 0 {
+		return otherwise
+	}
+	return lines[len(lines)-1]
+}

@@ -1,0 +1,73 @@
+package forwardauth
+
+import (
+	"bytes"
+	"log/slog"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"testing"
+
+	"github.com/weir/weir"
+	"github.com/weir/weir/policy"
+)
+
+func TestForwardAuth(t *testing.T) {
+	p, err := policy.Parse("weir.yaml", []byte(`
+trusted_proxies: [10.0.0.0/8]
+attributes: {token: {header: Weir-Token}, q: {query: q}}
+block:
+  - {name: leak, when: token != ""}
+  - {name: query, when: q != ""}
+  - {name: deletes, when: method == "DELETE" && host == "shop.test"}
+rules: [{name: one, by: [ip], limit: 1/1h}]`))
+	if err != nil {
+		t.Fatal(err)
+	}
+	const uri, from = "X-Forwarded-Uri: /", "X-Forwarded-For: "
+	for _, path := range []string{"/v1/auth", "/v1/auth/nginx"} {
+		var log bytes.Buffer
+		mux := http.NewServeMux()
+		Register(mux, weir.New(p, weir.Options{}), slog.New(slog.NewTextHandler(&log, nil)))
+		ask := func(method, header string) *httptest.ResponseRecorder {
+			r, w := httptest.NewRequest(method, path+"?q=1", nil), httptest.NewRecorder()
+			r.RemoteAddr = "@"
+			for line := range strings.SplitSeq(header, "|") {
+				name, value, _ := strings.Cut(line, ": ")
+				r.Header.Add(name, value)
+			}
+			mux.ServeHTTP(w, r)
+			return w
+		}
+		for _, c := range []struct{ name, method, header, want string }{
+			{"its own query and token are hidden", "GET", uri + "|Weir-Token: t|" + from + "192.0.2.1", "200"},
+			{"a client's hops", "POST", uri + "|" + from + "192.0.2.7|" + from + "192.0.2.8, 192.0.2.1:99", "429"},
+			{"a trusted hop", "OPTIONS", uri + "|" + from + "192.0.2.7, 192.0.2.1, 10.0.0.1", "429"},
+			{"another client", "PURGE", uri + "|" + from + "192.0.2.1, 192.0.2.2", "200"},
+			{"no address", "GET", uri + "|" + from + "unix:", "200"},
+			{"no address again", "GET", uri, "429"},
+			{"the last target", "GET", uri + "|" + uri + "?q=1", "403"},
+			{"method and host", "GET", uri + "|X-Forwarded-Method: DELETE|X-Forwarded-Host: shop.test", "403"},
+			{"a huge target", "GET", uri + strings.Repeat("x", weir.MaxAttributeBytes), "431"},
+		} {
+			w := ask(c.method, c.header)
+			got := w.Result().Status[:3]
+			if path == "/v1/auth/nginx" && c.want != "200" {
+				if got = w.Header().Get("Weir-Status"); w.Code != http.StatusForbidden || w.Body.Len() > 0 {
+					t.Errorf("%s, %s: got %d %q, want an empty 403", path, c.name, w.Code, w.Body)
+				}
+			}
+			if got != c.want {
+				t.Errorf("%s, %s: got %s, want %s", path, c.name, got, c.want)
+			}
+		}
+		for range 2 {
+			if w := ask("GET", from+"192.0.2.9"); w.Code != http.StatusBadRequest || !strings.Contains(w.Body.String(), "X-Forwarded-Uri") {
+				t.Errorf("%s with no target: got %d %s", path, w.Code, w.Body)
+			}
+		}
+		if n := strings.Count(log.String(), "set up wrongly"); n != 1 {
+			t.Errorf("%s logged %d warnings, want 1", path, n)
+		}
+	}
+}
