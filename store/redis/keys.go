@@ -1,0 +1,72 @@
+package redis
+
+import (
+	"encoding/base64"
+	"encoding/binary"
+	"strconv"
+	"sync"
+
+	"github.com/dchest/siphash"
+
+	"github.com/weir/weir/store"
+)
+
+const (
+	// version is in every key. It changes when a stored value changes its meaning.
+	version = "1"
+	// tagCount divides evenly among most numbers of shards. More tags would make smaller batches.
+	tagCount = 48
+	slots    = 16384
+)
+
+// tags are hash tags whose slots lie at even distances.
+var tags = sync.OnceValue(func() (tags [tagCount]string) {
+	const stride = slots / tagCount
+	for n, found := 0, 0; found < tagCount; n++ {
+		name := strconv.FormatInt(int64(n), 36)
+		slot := slotOf(name)
+		if i := slot / stride; i < tagCount && slot%stride/16 == stride/32 && tags[i] == "" {
+			tags[i] = "{" + name + "}"
+			found++
+		}
+	}
+	return tags
+})
+
+// slotOf is Cluster's CRC-16, which valkey-go does not export.
+func slotOf(tag string) int {
+	var crc uint16
+	for i := range len(tag) {
+		crc ^= uint16(tag[i]) << 8
+		for range 8 {
+			crc = crc<<1 ^ crc>>15*0x1021
+		}
+	}
+	return int(crc % slots)
+}
+
+// name is what tells a key from the others of its lane.
+type name [12]byte
+
+// appendTo writes the name as text, so that tools can list keys.
+func (n *name) appendTo(key []byte) []byte { return base64.RawURLEncoding.AppendEncode(key, n[:]) }
+
+// locate names op's key, and picks its lane from Key alone, so that one user's rules share a call.
+func (s *session) locate(op *store.Op) (n name, lane int) {
+	le := binary.LittleEndian
+	hi, lo := siphash.Hash128(le.Uint64(s.secret[:]), le.Uint64(s.secret[8:]), op.Key)
+	le.PutUint64(n[:], hi^op.Tally[0])
+	le.PutUint32(n[8:], uint32(lo^op.Tally[1]))
+	if s.cluster {
+		lane = int(lo >> 32 * tagCount >> 32)
+	}
+	return n, lane
+}
+
+// stem is how every key of a lane begins.
+func (s *session) stem(lane int) string {
+	if s.cluster {
+		return s.prefix + tags()[lane]
+	}
+	return s.prefix
+}

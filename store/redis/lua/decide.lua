@@ -1,0 +1,172 @@
+-- Carries out a batch of decisions, each as store.Store.Do describes. wire.go
+-- lays out the arguments and the reply.
+
+local CHARGE, FORCE, PEEK, REFUND, RESET, UNDO = 0, 1, 2, 3, 4, 5
+local TENTATIVE, HELD = 1, 2
+local REFUSED, FITS, FORCED, APPLIED, ASTRAY = '\0', '\1', '\2', '\3', '\4'
+-- A stored value is a state and the second until which it is kept.
+local VALUE, NONE = '<dddd', string.rep('\0', 32)
+
+local shapes = {}
+for i = 3, #ARGV do
+  local text = ARGV[i]
+  local last, kind, mode, algorithm, align, veto, unless, period, limit, capacity, cost, at, rest = unpacked('<BBBBBi4i4ddddd', text)
+  local q = {
+    last = last == 1, kind = kind, mode = mode, algorithm = algorithm, align = align, veto = veto, unless = unless,
+    period = period, limit = limit, capacity = capacity, cost = cost, need = max(cost, 1),
+    at = kind ~= REFUND and at > now and at or now, receipt = at,
+  }
+  if align > CLOCK then
+    local from, first, second
+    from, first, second, rest = unpacked('<ddd', text, rest)
+    q.calendarEnd = q.at < first and first or second
+    if q.at < from or q.at >= second then q.kind = nil end
+  end
+  if kind == UNDO then q.written, q.before = unpacked('<c32c32', text, rest) end
+  shapes[i - 2] = q
+end
+
+-- values[k] is what KEYS[k] holds by now. changes[k] is true if it is to be
+-- written, or the second until which it is then kept (0: not at all) if that changes too.
+local values, changes = call('MGET', unpack(KEYS)), {}
+local ops, position = ARGV[2], 1
+local out, count = {pack('<d', now)}, 1
+local logs
+
+-- A malformed value counts as none, and is overwritten.
+local function read(value)
+  if value and #value == 32 then
+    local t, used, part, kept = unpacked(VALUE, value)
+    if t >= 0 and t < 2^53 and used >= 0 and used <= MAX_USED and part >= 0 and part <= MAX_USED and kept >= 0 and kept < 1e10 then
+      return t, used, part, kept
+    end
+  end
+  return 0, 0, 0, 0
+end
+
+-- Takes back a tentative charge, without a trace if nobody has written since.
+local function undo(q, k)
+  if values[k] == q.written then
+    values[k], changes[k] = q.before, select(4, read(q.before))
+    return
+  end
+  local t, used, part, kept = read(values[k])
+  if kept == 0 then return end
+  local receipt, level, levelPart = read(q.written)
+  local back = q
+  if q.algorithm == BUCKET then
+    -- What would have drained by now without the later charges is not there to return.
+    level, levelPart = select(2, turn(q, receipt, level, levelPart, max(t, receipt)))
+    back, receipt = {algorithm = BUCKET, cost = min(q.cost, level - min(levelPart, 1))}, 0
+  end
+  t, used, part = refund(back, t, used, part, receipt)
+  values[k], changes[k] = pack(VALUE, t, used, part, kept), changes[k] or true
+end
+
+local function applyToLog(q, log)
+  if q.kind == RESET then
+    logs.reset(log)
+  elseif q.kind == REFUND then
+    logs.refund(q, log, q.receipt)
+  elseif q.cost > 0 then
+    logs.record(q, log)
+  end
+  return logs.view(q, log)
+end
+
+-- Judges the next operation, then the rest of its decision, and then applies it.
+local function decide(raised)
+  local k, q
+  k, q, position = unpacked('<HH', ops, position)
+  q = shapes[q]
+  local kind, algorithm, at, slot = q.kind, q.algorithm, q.at, count + 1
+  local t, used, part, kept, log
+  count = count + 2
+
+  if algorithm == LOG then
+    logs, log = logs or loadLogs(), values[k]
+    if type(log) ~= 'table' then
+      log = logs.open(KEYS[k])
+      values[k] = log
+    end
+    if kind == UNDO then logs.refund(q, log, (read(q.written))) end
+    kept, t, used, part = 0, logs.view(q, log)
+  else
+    if kind == UNDO then undo(q, k) end
+    t, used, part, kept = read(values[k])
+    if at >= t then t, used, part = turn(q, t, used, part, at) end
+  end
+
+  local left = q.capacity - used
+  if algorithm == FIXED then
+    if at > now and at > part then part = at end
+    if at < part then left = 0 end
+  elseif algorithm == SLIDING and part > 0 then
+    left = left - mulDiv(part, min(t - at, q.period), 0, q.period)
+  end
+  local fits = kind and (q.need <= left or kind > PEEK)
+  if not fits then raised = bit.bor(raised, q.veto) end
+  local tentative = q.mode == TENTATIVE
+  if tentative then
+    count = count + 1
+    out[count] = kept > 0 and values[k] or NONE
+  end
+
+  if not q.last then raised = decide(raised) end
+
+  local applies = (kind == CHARGE and fits or kind == FORCE or kind == REFUND or kind == RESET)
+    and q.mode ~= HELD and (raised == 0 or bit.band(raised, q.unless) == 0)
+  local changed = false
+  if not applies then
+  elseif log then
+    t, used, part = applyToLog(q, log)
+  elseif kind <= FORCE then
+    used, changed = used + q.cost, q.cost > 0
+    if used > MAX_USED then used = MAX_USED end
+  elseif kind == REFUND then
+    local oldUsed, oldPart = used, part
+    t, used, part = refund(q, t, used, part, q.receipt)
+    changed = used ~= oldUsed or part ~= oldPart
+  else
+    values[k], changes[k] = false, 0
+    t, used, part = turn(q, 0, 0, 0, at)
+  end
+
+  if changed or algorithm == BUCKET and used > 0 and at == now then
+    local keep = keepUntil(q, t, used, part)
+    if keep > kept then
+      kept, changes[k] = keep, keep
+      if not changed then -- a lowered rate takes longer to repay the same debt
+        local oldT, oldUsed, oldPart = read(values[k])
+        values[k] = pack(VALUE, oldT, oldUsed, oldPart, keep)
+      end
+    end
+  end
+  local value = pack(VALUE, t, used, part, kept)
+  if changed then values[k], changes[k] = value, changes[k] or true end
+  out[slot] = applies and (fits and APPLIED or FORCED) or fits and FITS or kind and REFUSED or ASTRAY
+  out[slot + 1] = value
+  return raised
+end
+
+local size = #ops
+while position < size do decide(0) end
+
+-- Redis formats a number slowly, and a batch's keys mostly share a few.
+local milliseconds = {}
+for k = 1, #KEYS do
+  local change = changes[k]
+  if change == true then
+    call('SETRANGE', KEYS[k], '0', values[k])
+  elseif change == 0 then
+    call('DEL', KEYS[k])
+  elseif change then
+    local text = milliseconds[change]
+    if not text then
+      text = string.format('%d000', change)
+      milliseconds[change] = text
+    end
+    call('SET', KEYS[k], values[k], 'PXAT', text)
+  end
+end
+return table.concat(out)

@@ -1,0 +1,89 @@
+package redis
+
+import (
+	"context"
+	"crypto/sha1"
+	"embed"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"net"
+	"regexp"
+	"strconv"
+
+	"github.com/valkey-io/valkey-go"
+
+	"github.com/weir/weir/store/internal/guard"
+)
+
+//go:embed lua
+var sources embed.FS
+
+var (
+	decideScript = newScript("quota", "log", "decide")
+	secretScript = newScript("secret")
+	nodesScript  = newScript("nodes")
+)
+
+// script is called by its hash, so nodes of two releases each run their own.
+type script struct{ text, sha string }
+
+func newScript(files ...string) script {
+	var text []byte
+	for _, name := range files {
+		source, err := sources.ReadFile("lua/" + name + ".lua")
+		if err != nil {
+			panic(err)
+		}
+		text = append(text, source...)
+	}
+	sum := sha1.Sum(text)
+	return script{string(text), hex.EncodeToString(sum[:])}
+}
+
+// run sends the script again only if the server did not know it. With retries
+// and connection lifetimes off, the client itself resends only on MOVED and ASK.
+// All keys must have one tag.
+func (s script) run(ctx context.Context, client valkey.Client, keys []string, args ...string) valkey.ValkeyResult {
+	send := func(verb, body string) valkey.ValkeyResult {
+		command := client.B().Arbitrary(verb, body, strconv.Itoa(len(keys))).Keys(keys[0]).Args(keys[1:]...).Args(args...)
+		return client.Do(ctx, command.Build())
+	}
+	result := send("EVALSHA", s.sha)
+	if reply, ok := valkey.IsValkeyErr(result.Error()); ok && reply.IsNoScript() {
+		return send("EVAL", s.text)
+	}
+	return result
+}
+
+// Redis 6.2 puts the code of an error inside a script after a dash.
+var (
+	// A server gives these before a script starts, or at its first write.
+	nothingRan = regexp.MustCompile(`^(ASK|BUSY|CLUSTERDOWN|LOADING|MASTERDOWN|MOVED|NOAUTH|NOPERM|TRYAGAIN) |(^|-)(MISCONF|NOREPLICAS|OOM|READONLY) `)
+	wrongNode  = regexp.MustCompile(`^(CLUSTERDOWN|MASTERDOWN|MOVED|NOAUTH) |(^|-)READONLY `)
+	migrating  = regexp.MustCompile(`^TRYAGAIN `)
+	denied     = regexp.MustCompile(`^(NOAUTH|NOPERM|WRONGPASS) |DB index is out of range|SELECT is not allowed`)
+)
+
+// replied reports whether err is a reply of the server's that matches.
+func replied(err error, pattern *regexp.Regexp) bool {
+	var reply *valkey.ValkeyError
+	return errors.As(err, &reply) && pattern.MatchString(reply.Error())
+}
+
+// lostServer reports whether err calls for another connection.
+func lostServer(err error) bool {
+	var reply *valkey.ValkeyError
+	return !errors.As(err, &reply) || replied(err, wrongNode)
+}
+
+// outcome marks the error of a script that cannot have written anything.
+func outcome(err error) error {
+	var op *net.OpError
+	if replied(err, nothingRan) || errors.As(err, &op) && op.Op == "dial" {
+		return notSent(err)
+	}
+	return err
+}
+
+func notSent(err error) error { return fmt.Errorf("%w: %w", guard.ErrNotSent, err) }

@@ -1,0 +1,194 @@
+package redis
+
+import (
+	"encoding/binary"
+	"errors"
+	"math"
+	"strconv"
+	"time"
+	"unsafe"
+
+	"github.com/weir/weir/quota"
+	"github.com/weir/weir/store"
+)
+
+// One call of lua/decide.lua carries a batch of decisions. Numbers are little-endian.
+//
+//	KEYS      each key once
+//	ARGV[1]   the time, or "" for the server's
+//	ARGV[2]   for each operation, the numbers of its key and its shape (uint16, from 1)
+//	ARGV[3:]  the shapes
+//
+// A shape is all of an operation but its key, so most of a batch shares a few,
+// and the script decodes each once. It has a fixed head (see call.add) and then
+// whatever its alignment and kind need.
+//
+// The reply is one string: the time, and for each operation a verdict, the value
+// after it and, if it was tentative, the value before.
+const (
+	timeSize  = 8
+	valueSize = 32
+
+	fitsBit, appliedBit, astrayBit = 1, 2, 4
+)
+
+// undo is a kind of operation that takes back a tentative charge.
+const undo store.Kind = 5
+
+// mode says how far an operation may go when other calls have a say in it.
+type mode uint8
+
+const (
+	final     mode = iota
+	tentative      // applied, and may be undone
+	held           // judged only
+)
+
+// calendarSlack is how far the store's clock may be from where it was expected.
+const calendarSlack = quota.Time(time.Hour / time.Microsecond)
+
+var errAstray = notSent(errors.New("the store's clock has jumped"))
+
+// call is the part of one decision that goes to one lane. It holds copies, so that it can outlive the wait for it.
+type call struct {
+	ops       []wireOp
+	shapes    []byte
+	replySize int
+	// alone keeps the call from sharing a script with other keys.
+	alone    bool
+	deadline time.Duration
+
+	// The lane fills in the rest, and then signals done.
+	now   quota.Time
+	reply string
+	err   error
+	done  chan struct{}
+}
+
+type wireOp struct {
+	name       name
+	mode       mode
+	start, end int32 // of its shape
+}
+
+func appendNumbers(b []byte, numbers ...int64) []byte {
+	for _, n := range numbers {
+		b = binary.LittleEndian.AppendUint64(b, math.Float64bits(float64(n)))
+	}
+	return b
+}
+
+func number(s string) int64 {
+	return int64(math.Float64frombits(binary.LittleEndian.Uint64([]byte(s[:8]))))
+}
+
+// add appends op. Only an undo has a tail: the values after and before the charge.
+func (c *call) add(op *store.Op, n name, m mode, expected quota.Time, tail string) {
+	if len(c.ops) > 0 {
+		c.shapes[c.ops[len(c.ops)-1].start] = 0 // no longer the last of its decision
+	}
+	q, start := op.Quota, len(c.shapes)
+	b := append(c.shapes, 1, byte(op.Kind), byte(m), byte(q.Algorithm), byte(q.Align))
+	b = binary.LittleEndian.AppendUint64(b, uint64(op.Veto)|uint64(op.Unless)<<32)
+	b = appendNumbers(b, q.Period.Microseconds(), q.Limit, q.Capacity(), op.Cost, op.At)
+	if q.Align == quota.Calendar {
+		// Lua knows no time zones, so it picks from the two windows that can be meant.
+		if op.Kind != store.Refund {
+			expected = max(expected, op.At)
+		}
+		from := expected - expected%calendarSlack - calendarSlack
+		first := q.WindowEnd(from)
+		b = appendNumbers(b, from, first, q.WindowEnd(first))
+	}
+	c.shapes = append(b, tail...)
+	c.ops = append(c.ops, wireOp{n, m, int32(start), int32(len(c.shapes))})
+	c.replySize += 1 + valueSize
+	if m == tentative {
+		c.replySize += valueSize
+	}
+}
+
+// read fills in the Result of op, the call's i-th, and returns what an undo of it needs. Call it in order.
+func (c *call) read(i int, op *store.Op) (tail string, err error) {
+	if c.err != nil {
+		op.Result = store.Result{Degraded: true}
+		return "", c.err
+	}
+	verdict, value, size := c.reply[0], c.reply[1:], valueSize
+	if c.ops[i].mode == tentative {
+		size += valueSize
+	}
+	c.reply = value[size:]
+	if verdict&astrayBit != 0 {
+		op.Result = store.Result{Degraded: true}
+		return "", errAstray
+	}
+	op.Result = store.Result{
+		State: quota.State{Time: number(value), Used: number(value[8:]), Part: number(value[16:])},
+		Now:   c.now, Fits: verdict&fitsBit != 0, Applied: verdict&appliedBit != 0,
+	}
+	if op.Kind != store.Refund {
+		op.Now = max(op.Now, op.At)
+	}
+	return value[:size], nil
+}
+
+// batch is the arguments of one script call. Its buffers are used again and again.
+type batch struct {
+	keys, args []string
+	replySize  int
+
+	stem    string
+	numbers map[name]uint16
+	ops     []byte
+	text    []byte // behind the strings in keys and args
+}
+
+func (b *batch) reset(stem string) {
+	if b.numbers == nil {
+		b.numbers = map[name]uint16{}
+	}
+	clear(b.numbers)
+	b.stem, b.keys, b.args, b.ops, b.text, b.replySize = stem, b.keys[:0], append(b.args[:0], "", ""), b.ops[:0], b.text[:0], timeSize
+}
+
+func (b *batch) size() int { return len(b.ops) / 4 }
+
+func (b *batch) add(c *call) {
+	for i := range c.ops {
+		op := &c.ops[i]
+		key := b.numbers[op.name]
+		if key == 0 {
+			start := len(b.text)
+			b.text = op.name.appendTo(append(b.text, b.stem...))
+			b.keys = append(b.keys, view(b.text[start:]))
+			key = uint16(len(b.keys))
+			b.numbers[op.name] = key
+		}
+		b.ops = binary.LittleEndian.AppendUint32(b.ops, uint32(key)|uint32(b.shape(c.shapes[op.start:op.end]))<<16)
+	}
+	b.replySize += c.replySize
+}
+
+// shape numbers a shape, looking only among the latest for its like.
+func (b *batch) shape(shape []byte) int {
+	const fixedArgs, latest = 2, 16
+	for i := len(b.args) - 1; i >= max(fixedArgs, len(b.args)-latest); i-- {
+		if b.args[i] == view(shape) {
+			return i + 1 - fixedArgs
+		}
+	}
+	start := len(b.text)
+	b.text = append(b.text, shape...)
+	b.args = append(b.args, view(b.text[start:]))
+	return len(b.args) - fixedArgs
+}
+
+// seal completes args. The clock is nil but in tests.
+func (b *batch) seal(clock func() quota.Time) {
+	if b.args[1] = view(b.ops); clock != nil {
+		b.args[0] = strconv.FormatInt(clock(), 10)
+	}
+}
+
+func view(b []byte) string { return unsafe.String(unsafe.SliceData(b), len(b)) }
