@@ -29,10 +29,15 @@ func redisCell(t *testing.T) *client {
 	if module == "" {
 		t.Skip("needs redis-cell: set WEIR_PEER_REDIS_CELL to the path of libredis_cell.so")
 	}
-	address := testbed.FreeAddress(t)
+	return dial(t, startRedis(t, "--loadmodule", module))
+}
+
+func startRedis(t *testing.T, args ...string) (address string) {
+	address = testbed.FreeAddress(t)
 	host, port, _ := net.SplitHostPort(address)
-	testbed.Run(t, nil, testbed.Need(t, "redis-server"), "--bind", host, "--port", port, "--save", "", "--dir", t.TempDir(), "--loadmodule", module).Await("Ready to accept")
-	return dial(t, address)
+	args = append(args, "--bind", host, "--port", port, "--save", "", "--dir", t.TempDir())
+	testbed.Run(t, nil, testbed.Need(t, "redis-server"), args...).Await("Ready to accept")
+	return address
 }
 
 func TestFirstCallsEqualRedisCell(t *testing.T) {

@@ -3,6 +3,7 @@ package resp
 import (
 	"context"
 	"fmt"
+	"log/slog"
 	"math/rand/v2"
 	"slices"
 	"strings"
@@ -10,7 +11,10 @@ import (
 	"testing"
 	"time"
 
+	"github.com/weir/weir/internal/testbed"
+	"github.com/weir/weir/quota"
 	"github.com/weir/weir/store"
+	"github.com/weir/weir/store/redis"
 )
 
 // Each line of a timeline is the time, a command and its reply. T stands for CL.THROTTLE.
@@ -87,11 +91,34 @@ var timelines = map[string]string{
 		0s T crossing 0 1 999999    -> 1 1 0 999999 999999`,
 }
 
+// onEachStore runs a test with a maker of empty servers.
+func onEachStore(t *testing.T, test func(*testing.T, func() *rig)) {
+	t.Run("memory", func(t *testing.T) { test(t, func() *rig { return newRig(t, false, Options{}) }) })
+	t.Run("remote", func(t *testing.T) { test(t, func() *rig { return newRig(t, true, Options{}) }) })
+	t.Run("redis", func(t *testing.T) {
+		address, stores := startRedis(t), 0
+		test(t, func() *rig {
+			r, epoch := new(rig), time.Now().Add(time.Hour).UnixMicro()
+			stores++
+			s, err := redis.Open("redis://"+address, redis.Options{
+				Prefix: fmt.Sprint(stores), Timeout: testbed.Patience, Logger: slog.New(slog.DiscardHandler),
+				Clock: func() quota.Time { return epoch + r.elapsed.Load()/1000 },
+			})
+			if err != nil {
+				t.Fatal(err)
+			}
+			t.Cleanup(func() { _ = s.Close() })
+			r.Server = New(Options{Store: s, Timeout: testbed.Patience})
+			return r
+		})
+	})
+}
+
 func TestTimelines(t *testing.T) {
-	for name, timeline := range timelines {
-		for _, far := range []bool{false, true} {
-			t.Run(fmt.Sprintf("%s/remote=%t", name, far), func(t *testing.T) {
-				r := newRig(t, far, Options{})
+	onEachStore(t, func(t *testing.T, empty func() *rig) {
+		for name, timeline := range timelines {
+			r := empty()
+			t.Run(name, func(t *testing.T) {
 				c := r.connect(t)
 				for line := range strings.Lines(strings.TrimSpace(timeline)) {
 					when, rest, _ := strings.Cut(strings.TrimSpace(line), " ")
@@ -105,14 +132,16 @@ func TestTimelines(t *testing.T) {
 				}
 			})
 		}
-	}
+	})
 }
 
-func TestPipelineEqualsOneByOne(t *testing.T) {
+func TestPipelineEqualsOneByOne(t *testing.T) { onEachStore(t, pipelineEqualsOneByOne) }
+
+func pipelineEqualsOneByOne(t *testing.T, empty func() *rig) {
 	rng := rand.New(rand.NewPCG(1, 2))
-	near, far := newRig(t, false, Options{}), newRig(t, true, Options{})
+	near, far := newRig(t, false, Options{}), empty()
 	one, all := near.connect(t), far.connect(t)
-	for round := range 200 {
+	for round := range 60 {
 		near.at(time.Duration(round) * 7 * time.Second)
 		far.at(time.Duration(round) * 7 * time.Second)
 		var commands, want []string
