@@ -1,0 +1,165 @@
+# The cases that every client must pass. e2e/clients_test.go runs each in Express,
+# Starlette, Flask and Rack, and once more with the four taking turns.
+#
+# Each application (*/test) has the middleware mounted under /app, and serves:
+#   /app/action   checks the action "export", with ?cost and ?peek; first it reports ?as, and blocks for ?busy ms
+#   /app/stream   sends a line, and another once /app/ is requested
+#   /app/ws       a WebSocket that says hello (not in Flask)
+#   /app/fork     makes checks in a parent and its child at once (Flask and Rack)
+#   /app/...      says whether the decision was degraded, and whether it saw X-Bypass
+#   /check        passes its body to the plain check call, and returns the decision
+# Its hooks read the headers App-User (authenticate), App-Plan (attributes) and App-Redirect (refuse).
+#
+# Each run has a host of its own, and so fresh tallies. In a step, HOST stands for that host and PAD for
+# `pad` letters; header lines take Go's escapes; `json` lists some fields of the body; `sets` gives the
+# start of response headers, or "" for one that must be absent.
+
+policy: |
+  trusted_proxies: [127.0.0.2]
+  headers: [ietf, x-ratelimit]
+  attributes:
+    user: {header: X-User}
+    key: {from: [{header: X-Key}, {query: key}, {cookie: key}]}
+    plan: {}
+  exempt:
+    - {name: monitor, header: X-Bypass, secret_env: BYPASS_SECRET}
+  block:
+    - {name: probes, when: 'path == "/app/wp-admin"'}
+    - {name: accent, when: 'key in ["clé", "banned"] || path == "/app/clé"'}
+    - {name: deletes, when: 'method == "DELETE"'}
+  rules:
+    - {name: everyone, by: [host], limit: 1000/1h}
+    - {name: login, when: 'path == "/app/login"', by: [host, ip], limit: 4/1h}
+    - {name: once, when: 'path == "/app/once"', by: [host, ip], limit: 1/1h}
+    - {name: rehearsal, when: 'path == "/app/once"', by: [host], limit: 0/1h, mode: shadow}
+    - {name: keys, when: 'path == "/app/key"', by: [host, key], limit: 1/1h}
+    - {name: users, when: 'path == "/app/user"', by: [host, user], limit: 1/1h}
+    - {name: free, when: 'plan == "free"', by: [host], limit: 0/1h}
+    - {name: crowd, when: 'path == "/app/crowd"', by: [host], limit: 50/1h}
+    - {name: exports, action: export, by: [host, user], limit: 3/1h}
+    - {name: two, action: two, by: [host, user], limit: 2/1h}
+    - {name: pair, action: pair, limit: 2/1h}
+    - {name: tokens, action: chat, by: [host], unit: tokens, limit: 1000/1h}
+
+cases:
+  one tally, refused at exactly the limit:
+    - send: GET /app/login
+      status: 200
+      json: {degraded: false}
+      sets: {RateLimit: '"login";r=3;', RateLimit-Policy: '"login";q=4;w=3600', X-RateLimit-Limit: "4", Retry-After: ""}
+    - {send: GET /app/login, status: 200, sets: {X-RateLimit-Remaining: "2", Content-Type: application/json}}
+    - {send: GET /app/login, status: 200, sets: {X-RateLimit-Remaining: "1"}}
+    - {send: GET /app/login, status: 200, sets: {X-RateLimit-Remaining: "0"}}
+    - send: GET /app/login
+      status: 429
+      sets: {Content-Type: application/problem+json, RateLimit: '"login";r=0;', RateLimit-Name: login, Retry-After: "3"}
+      json:
+        type: "https://iana.org/assignments/http-problem-types#quota-exceeded"
+        title: Quota Exceeded
+        status: 429
+        violated-policies: [login]
+
+  a refusal names every enforcing rule that is over:
+    - {send: GET /app/once, status: 200}
+    - {send: GET /app/once, status: 429, json: {violated-policies: [once]}}
+    - {send: GET /app/once, headers: ["App-Plan: free"], status: 429, json: {violated-policies: [free, once]}}
+
+  a block:
+    - send: GET /app/wp-admin
+      status: 403
+      sets: {Retry-After: ""}
+      json: {type: "https://iana.org/assignments/http-problem-types#abnormal-usage-detected", violated-policies: [probes]}
+    - {send: DELETE /app/x, status: 403, json: {violated-policies: [deletes]}}
+
+  the application's own refusal:
+    - {send: GET /app/once, headers: ["App-Redirect: 1"], status: 200}
+    - {send: GET /app/once, headers: ["App-Redirect: 1"], status: 303, sets: {Location: /sorry, RateLimit-Name: once}}
+
+  a forged X-Forwarded-For earns nothing:
+    - {send: GET /app/once, headers: ["X-Forwarded-For: 192.0.2.1"], status: 200}
+    - {send: GET /app/once, headers: ["X-Forwarded-For: 192.0.2.2"], status: 429}
+    - {send: GET /app/once, headers: ["X-Forwarded-For: 192.0.2.3, 127.0.0.2"], status: 429}
+    - {send: GET /app/once, headers: ["X-Real-IP: 192.0.2.4", "Forwarded: for=192.0.2.4"], status: 429}
+    - {send: GET /app/once, from: 127.0.0.3, status: 200}
+
+  behind a trusted proxy the last hop of the last line counts:
+    - {send: GET /app/once, from: 127.0.0.2, headers: ["X-Forwarded-For: 192.0.2.1"], status: 200}
+    - {send: GET /app/once, from: 127.0.0.2, headers: ["X-Forwarded-For: 192.0.2.2"], status: 200}
+    - {send: GET /app/once, from: 127.0.0.2, headers: ["X-Forwarded-For: 192.0.2.9", "X-Forwarded-For: 192.0.2.1"], status: 429}
+    - {send: GET /app/once, from: 127.0.0.2, headers: ["X-Forwarded-For: 192.0.2.2", "X-Forwarded-For: 127.0.0.2"], status: 429}
+    - {send: GET /app/once, from: 127.0.0.2, headers: ["X-Forwarded-For: 192.0.2.1", "X_Forwarded_For: 192.0.2.8"], status: 429}
+
+  spellings of a path:
+    - {send: GET /app/once, status: 200}
+    - {send: GET /app/once/, status: 429}
+    - {send: GET /app//once, status: 429}
+    - {send: GET /app/x/../once, status: 429}
+    - {send: GET /app/%6Fnce, status: 429}
+    - {send: "GET /app/once?x=1", status: 429}
+    - {send: GET /app/%256Fnce, status: 200} # decoded once only
+    - {send: GET /app/once%3Fx, status: 200}
+    - {send: GET /app/cl%C3%A9, status: 403}
+
+  non-ASCII values reach the server as they were sent:
+    - {send: GET /app/x, headers: ["X-Key: clé"], status: 403}
+    - {send: GET /app/x, headers: ["Cookie: a=é; key=banned"], status: 403}
+    - {send: "GET /app/x?key=cl%C3%A9", status: 403}
+    - {send: GET /app/x, headers: ['X-Key: cl\xe9'], status: 200}
+
+  invalid UTF-8 keeps its own tally:
+    - {send: GET /app/key, headers: ['X-Key: a\xffb'], status: 200, json: {degraded: false}}
+    - {send: GET /app/key, headers: ['X-Key: a\xfeb'], status: 200}
+    - {send: GET /app/key, headers: ['x-key: a\xffb'], status: 429}
+    - {send: "GET /app/key?key=a%FEb", status: 429}
+
+  odd header names:
+    - {send: GET /app/once, headers: ["__proto__: x", "constructor: x", "Origin: https://example.com"], status: 200}
+    - {send: GET /app/once, headers: ["Authorization: Bearer mine", "Weir-Token: mine"], status: 429}
+
+  a bypass header is stripped, right or wrong:
+    - {send: GET /app/once, headers: ["X-Bypass: a guess"], status: 200, json: {bypass: false}}
+    - {send: GET /app/once, headers: ["X-Bypass: a guess"], status: 429}
+    - {send: GET /app/once, headers: ["x-bypass: 0123456789abcdef0123456789abcdef"], status: 200, json: {bypass: false}}
+
+  the authenticate hook wins over the policy's source:
+    - {send: GET /app/user, headers: ["App-User: ann", "X-User: a"], status: 200}
+    - {send: GET /app/user, headers: ["App-User: ann", "X-User: b"], status: 429}
+    - {send: GET /app/user, headers: ["App-User: bob", "X-User: b"], status: 200}
+
+  a named action, under the request's identity:
+    - {send: "GET /app/action?cost=3&peek=1", headers: ["X-User: ann"], status: 200}
+    - {send: "GET /app/action?cost=2", headers: ["X-User: ann"], status: 200, sets: {RateLimit: '"everyone";r=998;'}}
+    - send: GET /app/action?cost=2
+      headers: ["App-User: ann"]
+      status: 429
+      sets: {RateLimit: '"exports";r=1;', Content-Type: application/problem+json}
+      json: {violated-policies: [exports]}
+    - {send: "GET /app/action?cost=2", headers: ["X-User: bob"], status: 200}
+    - {send: "GET /app/action?cost=2&as=bob", headers: ["X-User: eve"], status: 429}
+
+  the plain check:
+    - send: POST /check
+      body: '{"action": "two", "cost": 2, "attributes": {"host": "HOST", "user": 7, "plan": null}}'
+      status: 200
+      json: {allowed: true, status: 200, reason: within_limits, degraded: false, waits: false}
+    - send: POST /check
+      body: '{"action": "two", "peek": true, "attributes": {"host": "HOST", "user": "7"}}'
+      status: 200
+      json: {allowed: false, status: 429, reason: over_limit, rule: two, waits: true}
+    - send: POST /check
+      body: '{"action": "chat", "cost": {"tokens": 1001}, "attributes": {"host": "HOST"}}'
+      status: 200
+      json: {allowed: false, reason: never_fits, waits: false}
+
+  what the server cannot judge is refused:
+    - {send: GET /app/x, headers: ["X-Key: PAD"], pad: 70000, status: 400, json: {type: "about:blank", status: 400}}
+    - {send: "GET /app/action?cost=-1", status: 400}
+    - send: POST /check
+      body: '{"attributes": {"user": "PAD"}}'
+      pad: 6000000
+      status: 200
+      json: {allowed: false, status: 413, reason: invalid, degraded: false}
+    - send: POST /check
+      body: '{"attributes": {"user": "\udc00"}}'
+      status: 200
+      json: {allowed: false, status: 400, reason: invalid}
