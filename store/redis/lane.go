@@ -231,7 +231,7 @@ func (l *lane) exchange(s *session, b *batch) (string, error) {
 	case err != nil:
 		*b = batch{} // the client may still be reading it
 		l.backend.failed(s, l, err)
-		return "", outcome(err)
+		return "", outcome(redact(err))
 	case len(reply) != b.replySize:
 		return "", fmt.Errorf("the store's reply has %d bytes, not %d", len(reply), b.replySize)
 	}

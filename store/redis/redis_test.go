@@ -315,3 +315,21 @@ func TestStartsWithTheServerDownAndLeavesADemotedOne(t *testing.T) {
 	server.Do("REPLICAOF", "NO", "ONE")
 	testbed.Eventually(t, "counting", counts)
 }
+
+func TestUndoLeavesLaterChargesExact(t *testing.T) {
+	t.Parallel()
+	now := time.Now().Add(time.Hour).UnixMicro()
+	s := openBare(t, redistest.Single(t, redistest.Options{}).URL(), Options{Clock: func() quota.Time { return now }})
+	for _, q := range eachAlgorithm(10) {
+		first := []piece{{op: chargeOf(q, "ann")}}
+		first[0].name, _ = s.session.Load().locate(&first[0].op)
+		s.scatter(first, never-1, 1, false)
+		now += 1000
+		doOne(s, chargeOf(q, "ann"))
+		first[0].op.Kind = undo
+		s.scatter(first, never-1, 0, false)
+		if got := first[0].op.State; first[0].err != nil || got.Used != 1 || got.Part != 0 {
+			t.Errorf("%s: %+v, %v; want only the later charge", q.Algorithm, got, first[0].err)
+		}
+	}
+}

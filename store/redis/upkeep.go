@@ -107,7 +107,7 @@ func misconfigured(err error) bool {
 func (b *backend) probe(s *session, lane int) error {
 	ctx, cancel := context.WithTimeout(context.Background(), 2*b.patience)
 	defer cancel()
-	return s.client.Do(ctx, s.client.B().Set().Key(s.stem(lane)+"probe").Value("").Ex(time.Second).Build()).Error()
+	return redact(s.client.Do(ctx, s.client.B().Set().Key(s.stem(lane)+"probe").Value("").Ex(time.Second).Build()).Error())
 }
 
 func (b *backend) heartbeat(s *session) {

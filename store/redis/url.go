@@ -118,7 +118,7 @@ func (t *target) String() string {
 
 // redact hides a password that a server has quoted back, as it does the arguments of a command it does not know.
 func redact(err error) error {
-	if strings.Contains(err.Error(), "with args beginning with") {
+	if err != nil && strings.Contains(err.Error(), "with args beginning with") {
 		return errors.New("the server does not know a command that is needed to connect; use Redis 6.2 or later, or Valkey")
 	}
 	return err

@@ -53,13 +53,14 @@ local function undo(q, k)
   local t, used, part, kept = read(values[k])
   if kept == 0 then return end
   local receipt, level, levelPart = read(q.written)
-  local back = q
   if q.algorithm == BUCKET then
     -- What would have drained by now without the later charges is not there to return.
     level, levelPart = select(2, turn(q, receipt, level, levelPart, max(t, receipt)))
-    back, receipt = {algorithm = BUCKET, cost = min(q.cost, level - min(levelPart, 1))}, 0
+    if level > q.cost then level, levelPart = q.cost, 0 end
+    t, used, part = lower(q, t, used, part, level, levelPart)
+  else
+    t, used, part = refund(q, t, used, part, receipt)
   end
-  t, used, part = refund(back, t, used, part, receipt)
   values[k], changes[k] = pack(VALUE, t, used, part, kept), changes[k] or true
 end
 

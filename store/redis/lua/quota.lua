@@ -52,6 +52,14 @@ local function turn(q, t, used, part, at)
   return q.calendarEnd, 0, 0
 end
 
+-- Takes one level of a bucket from another.
+local function lower(q, t, used, part, back, backPart)
+  used, part = used - back, part - backPart
+  if part < 0 then used, part = used + 1, part + q.period end
+  if used <= 0 then return t, 0, 0 end
+  return t, used, part
+end
+
 local function refundBucket(q, t, used, part, receipt)
   local _, back, backPart = nil, q.cost, 0
   if receipt < 0 or receipt > t then
@@ -65,10 +73,7 @@ local function refundBucket(q, t, used, part, receipt)
   elseif receipt ~= 0 and select(2, turn(q, receipt, q.capacity, 0, t)) == 0 then
     return t, used, part
   end
-  used, part = used - back, part - backPart
-  if part < 0 then used, part = used + 1, part + q.period end
-  if used <= 0 then return t, 0, 0 end
-  return t, used, part
+  return lower(q, t, used, part, back, backPart)
 end
 
 local function refund(q, t, used, part, receipt)
