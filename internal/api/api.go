@@ -43,6 +43,11 @@ func New(engine *weir.Engine, ready func() bool) *Handler {
 	return h
 }
 
+// HandleDecision adds a route that spends tallies, and so is closed to browsers.
+func (h *Handler) HandleDecision(pattern string, handler http.Handler) {
+	h.Handle(pattern, withoutBrowsers(handler))
+}
+
 // Malformed counts the calls whose body was refused before the engine saw it.
 func (h *Handler) Malformed() uint64 { return h.malformed.Load() }
 

@@ -14,8 +14,8 @@ import (
 )
 
 type checkOptions struct {
-	policy, against, format string
-	strict                  bool
+	policy, envoyConfig, against, format string
+	strict                               bool
 }
 
 func newCheck() *cobra.Command {
@@ -31,7 +31,7 @@ most that one key can be admitted in any span of one period.`,
 			if len(args) > 0 {
 				o.policy = args[0]
 			}
-			r, err := o.check()
+			r, err := o.report(len(args) > 0 || cmd.Flags().Changed("policy"))
 			if err != nil {
 				return err
 			}
@@ -42,6 +42,7 @@ most that one key can be admitted in any span of one period.`,
 		},
 	}
 	policyFlag(cmd, &o.policy)
+	envoyConfigFlag(cmd, &o.envoyConfig)
 	cmd.Flags().StringVar(&o.against, "against", "", "list what changes from the policy in `OLD`, and the tallies that restart")
 	cmd.Flags().BoolVar(&o.strict, "strict", false, "fail on warnings too")
 	formatFlag(cmd, &o.format)
@@ -79,8 +80,31 @@ type limitReport struct {
 	WorstCase *int64 `json:"worst_case"`
 }
 
+func newCheckReport(path string) *checkReport {
+	return &checkReport{Policy: path, Errors: policy.Problems{}, Warnings: policy.Problems{}, Rules: []ruleReport{}}
+}
+
+// report covers the policy, which beside an Envoy configuration has to be named, and that configuration.
+func (o *checkOptions) report(named bool) (r *checkReport, err error) {
+	switch {
+	case o.envoyConfig == "":
+		return o.check()
+	case named:
+		if r, err = o.check(); err != nil {
+			return nil, err
+		}
+		r.Policy += " and " + o.envoyConfig
+	case o.against != "":
+		return nil, errors.New("--against compares policies; name one, or leave it out")
+	default:
+		r = newCheckReport(o.envoyConfig)
+		r.OK = true
+	}
+	return r, r.addEnvoyConfig(o.envoyConfig, o.strict)
+}
+
 func (o *checkOptions) check() (*checkReport, error) {
-	r := &checkReport{Policy: o.policy, Errors: policy.Problems{}, Warnings: policy.Problems{}, Rules: []ruleReport{}}
+	r := newCheckReport(o.policy)
 	p, err := loadPolicy(o.policy)
 	var problems policy.Problems
 	if errors.As(err, &problems) {

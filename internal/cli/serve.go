@@ -23,6 +23,7 @@ type serveOptions struct {
 	server.Config
 	store, logFormat, logLevel string
 	secrets                    []*secret
+	envoy                      envoyOptions
 }
 
 func newServe() *cobra.Command {
@@ -41,9 +42,15 @@ server and saves its tallies; a second signal ends it at once.`,
 			}
 			return nil
 		},
-		RunE: func(cmd *cobra.Command, _ []string) error { return o.run(cmd.Context()) },
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if err := o.adoptEnvironment(cmd.Flags()); err != nil {
+				return err
+			}
+			return o.run(cmd.Context())
+		},
 	}
 	o.register(cmd)
+	envoyConfigFlag(cmd, &o.envoy.dir)
 	return cmd
 }
 
@@ -77,7 +84,7 @@ func (o *serveOptions) complete() (err error) {
 	if o.Proxy == nil && o.HTTP == server.Off && o.GRPC == server.Off && o.RESP == server.Off {
 		return errors.New("--http and --grpc are both off, so nothing could ask for a decision")
 	}
-	if err := findPolicy(o.Policy); err != nil {
+	if err := findPolicy(o.Policy); err != nil && (o.Envoy == nil || o.Policy != "") {
 		return err
 	}
 	if err := o.completeSecurity(); err != nil {
@@ -110,6 +117,7 @@ func (o *serveOptions) run(ctx context.Context) error {
 		return err
 	}
 	slog.SetDefault(o.Logger)
+	o.envoy.warn(ctx, o.Logger)
 	defer gctune.Start()()
 
 	// Signals are caught from before the ports open, so an early one is not fatal.

@@ -95,7 +95,7 @@ func refuse(to *rls.Response, d *weir.Decision) {
 
 func describe(s *rls.Status, o *weir.Outcome) {
 	s.Code, s.HasLimit, s.Remaining, s.ResetSeconds = rls.OK, true, saturate(o.Remaining), seconds(o.Reset)
-	s.Limit = limitOf(o.Quota)
+	s.Limit = LimitOf(o.Quota)
 	s.Limit.Name = o.Rule.Name
 	if o.Over {
 		s.Code = rls.OverLimit
@@ -105,9 +105,9 @@ func describe(s *rls.Status, o *weir.Outcome) {
 	}
 }
 
-// limitOf writes q in the largest unit that divides its period. A period with a
+// LimitOf writes q in the largest unit that divides its period. A period with a
 // fraction of a second becomes the same rate over the next whole number of seconds.
-func limitOf(q *quota.Quota) rls.Limit {
+func LimitOf(q *quota.Quota) rls.Limit {
 	limit, period := q.Limit, seconds(q.Period)
 	if whole := time.Duration(period) * time.Second; whole != q.Period {
 		limit = int64(float64(limit) * float64(whole) / float64(q.Period))

@@ -10,11 +10,10 @@ import (
 
 // BenchmarkDoor is a call of three descriptors, from bytes to bytes, without the transport.
 func BenchmarkDoor(b *testing.B) {
-	s := NewServer(weir.New(parse(b, `rules:
+	s := NewJudges(weir.New(parse(b, `rules:
   - {name: u, by: [user], limit: 1B/1m}
   - {name: p, by: [plan], limit: 1B/1m}
   - {name: t, by: [tag], limit: 1B/1m}`), weir.Options{}))
-	defer s.grpc.Stop()
 	wire, _ := proto.Marshal(request("user=ann", "plan=free", "tag=x"))
 	var c call
 	b.ReportAllocs()

@@ -44,10 +44,7 @@ func start(t *testing.T, text string, judges ...Judge) *rig {
 	t.Helper()
 	r := &rig{t: t, listener: bufconn.Listen(1 << 20)}
 	r.engine = weir.New(parse(t, text), weir.Options{Logger: slog.New(slog.DiscardHandler)})
-	r.server = NewServer(r.engine)
-	for _, j := range judges {
-		r.server.AddJudge(j)
-	}
+	r.server = NewServer(NewJudges(r.engine, judges...))
 	served := make(chan error)
 	go func() { served <- r.server.Serve(r.listener) }()
 	var err error

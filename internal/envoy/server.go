@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"net"
+	"slices"
 	"sync"
 	"time"
 
@@ -36,23 +37,30 @@ type Judge interface {
 	Judge(ctx context.Context, request *rls.Request, response *rls.Response) (bool, error)
 }
 
-// Server serves one engine over gRPC.
+// Judges are asked in order, until one takes the request's domain.
+type Judges []Judge
+
+// NewJudges returns first and then the engine, which takes any domain.
+func NewJudges(engine *weir.Engine, first ...Judge) Judges {
+	return append(slices.Clip(first), &policyJudge{engine: engine})
+}
+
+// Server serves judges over gRPC.
 type Server struct {
+	Judges
 	grpc   *grpc.Server
 	health *health.Server
-	// judges are asked in order. The last is the engine, which takes any domain.
-	judges []Judge
 	calls  sync.Pool
 }
 
 // NewServer returns a server with Tuning and then opts applied. ShouldRateLimit
 // passes through stream interceptors, not unary ones.
-func NewServer(engine *weir.Engine, opts ...grpc.ServerOption) *Server {
+func NewServer(judges Judges, opts ...grpc.ServerOption) *Server {
 	own := append(Tuning(), grpc.ForceServerCodecV2(codec{encoding.GetCodecV2(proto.Name)}))
 	s := &Server{
 		grpc:   grpc.NewServer(append(own, opts...)...),
 		health: health.NewServer(),
-		judges: []Judge{&policyJudge{engine: engine}},
+		Judges: judges,
 		calls:  sync.Pool{New: func() any { return new(call) }},
 	}
 	// On the wire a unary call is a stream of one message each way. Handling it
@@ -88,16 +96,13 @@ func Tuning() []grpc.ServerOption {
 	}
 }
 
-// AddJudge has j asked before the engine and earlier judges. Call it before Serve.
-func (s *Server) AddJudge(j Judge) { s.judges = append([]Judge{j}, s.judges...) }
-
 // ShouldRateLimit has the domain's judge overwrite response. Its errors are gRPC statuses.
-func (s *Server) ShouldRateLimit(ctx context.Context, request *rls.Request, response *rls.Response) error {
+func (js Judges) ShouldRateLimit(ctx context.Context, request *rls.Request, response *rls.Response) error {
 	if err := request.Validate(); err != nil {
 		return status.Error(codes.InvalidArgument, err.Error())
 	}
 	response.Reset(len(request.Descriptors))
-	for _, j := range s.judges {
+	for _, j := range js {
 		switch judged, err := j.Judge(ctx, request, response); {
 		case errors.Is(err, weir.ErrInvalid):
 			return status.Error(codes.InvalidArgument, err.Error())

@@ -8,6 +8,8 @@ import (
 	"path/filepath"
 	"runtime"
 	"time"
+
+	"github.com/weir/weir/internal/envoyconfig"
 )
 
 // Off disables a listener, or the saving of state.
@@ -18,8 +20,10 @@ const UnixPrefix = "unix:"
 
 // Config is everything that a server is told.
 type Config struct {
-	// Policy is the path of a policy file or directory.
+	// Policy is the path of a policy file or directory. With Envoy it may be "".
 	Policy string
+	// Envoy, if set, serves the domains of envoyproxy/ratelimit's files.
+	Envoy *envoyconfig.Options
 	// HTTP, GRPC, RESP and Admin are addresses to listen on, or Off.
 	HTTP, GRPC, RESP, Admin string
 

@@ -85,14 +85,14 @@ func removeStaleSocket(ctx context.Context, path string) {
 
 func (s *Server) apiService() service {
 	if s.config.Token == "" {
-		return s.httpService("http", s.api)
+		return s.httpService("http", s.envoyHealth(s.api))
 	}
-	return s.httpService("http", newToken(s.config.Token).guardHTTP(s.api))
+	return s.httpService("http", newToken(s.config.Token).guardHTTP(s.envoyHealth(s.api)))
 }
 
 func (s *Server) adminService() service {
 	registry := metrics.NewRegistry(metrics.Sources{
-		Version: s.config.Version, Engine: s.engine.Stats, Malformed: s.api.Malformed, Memory: s.store.Stats,
+		Version: s.config.Version, Engine: s.stats, Malformed: s.api.Malformed, Memory: s.store.Stats,
 		Rules: []func() []weir.RuleStats{s.respStats},
 	})
 	mux := http.NewServeMux()

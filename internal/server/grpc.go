@@ -31,7 +31,7 @@ func (s *Server) grpcService() service {
 	if s.config.Token != "" {
 		options = append(options, grpc.ChainStreamInterceptor(newToken(s.config.Token).guardGRPC))
 	}
-	g.Server = envoy.NewServer(s.engine, options...)
+	g.Server = envoy.NewServer(s.judges, options...)
 	g.overdue, g.expire = context.WithCancel(context.Background())
 	return g
 }

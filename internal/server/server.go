@@ -14,6 +14,8 @@ import (
 
 	"github.com/weir/weir"
 	"github.com/weir/weir/internal/api"
+	"github.com/weir/weir/internal/envoy"
+	"github.com/weir/weir/internal/envoyconfig"
 	"github.com/weir/weir/internal/forwardauth"
 	"github.com/weir/weir/store/memory"
 )
@@ -26,6 +28,8 @@ type Server struct {
 	certs    *certificates
 	store    *memory.Store
 	engine   *weir.Engine
+	envoy    *envoyconfig.Judge
+	judges   envoy.Judges
 	api      *api.Handler
 	draining atomic.Bool
 }
@@ -63,10 +67,11 @@ func (s *Server) open(ctx context.Context) (err error) {
 	if s.store, err = s.openStore(); err != nil {
 		return err
 	}
-	if s.engine, err = weir.Open(s.config.Policy, weir.Options{Store: s.store, Logger: s.log}); err != nil {
+	if err := s.openRules(weir.Options{Store: s.store, Logger: s.log}); err != nil {
 		return PolicyError{err}
 	}
 	s.api = api.New(s.engine, s.ready)
+	s.api.HandleDecision("/json", s.judges)
 	forwardauth.Register(&s.api.ServeMux, s.engine, s.log)
 	for _, d := range s.doors {
 		d.service = d.build()
@@ -103,8 +108,13 @@ func (s *Server) close() error {
 	return nil
 }
 
-// Reload reads the policy again. The outcome is logged; a bad file changes nothing.
-func (s *Server) Reload() { _ = s.engine.Reload() }
+// Reload reads the rules again. The outcome is logged; a bad file changes nothing.
+func (s *Server) Reload() {
+	_ = s.engine.Reload()
+	if s.envoy != nil {
+		_ = s.envoy.Reload()
+	}
+}
 
 func (s *Server) ready() bool { return !s.draining.Load() }
 
@@ -115,6 +125,9 @@ func (s *Server) Run(ctx context.Context) error {
 
 	var tasks sync.WaitGroup
 	tasks.Go(func() { s.engine.Watch(ctx) })
+	if s.envoy != nil {
+		tasks.Go(func() { s.envoy.Watch(ctx) })
+	}
 	if s.certs != nil {
 		tasks.Go(func() { s.certs.watch(ctx) })
 	}
@@ -143,6 +156,10 @@ func (s *Server) announce() {
 	var fields []any
 	for _, d := range s.doors {
 		fields = append(fields, d.name, d.listener.Addr().String())
+	}
+	if s.envoy != nil {
+		c := s.envoy.Config()
+		fields = append(fields, "envoy_config", s.config.Envoy.Dir, "envoy_version", c.Version, "envoy_rules", len(c.Rules))
 	}
 	p := s.engine.Policy()
 	s.log.Info("serving", append(fields,

@@ -54,7 +54,7 @@ func (d *decoder) value(n *Node, v reflect.Value, key string) {
 		d.value(n, v.Elem(), key)
 	case kind != reflect.Struct && kind != reflect.Map && kind != reflect.Slice:
 		d.scalar(n, v, key)
-	case n.null():
+	case n.Null():
 	case kind == reflect.Struct:
 		d.structure(n, v, key)
 	case kind == reflect.Map:
@@ -126,8 +126,8 @@ func (d *decoder) structure(n *Node, v reflect.Value, key string) {
 		f := fields[i]
 		e.field = f.Key
 		switch {
-		case e.Value.null() && f.Nullable:
-		case e.Value.null():
+		case e.Value.Null() && f.Nullable:
+		case e.Value.Null():
 			d.fail(e.Value, "%s has no value; write one or remove the key", f.Key)
 		default:
 			d.value(e.Value, v.FieldByIndex(f.Index), f.Key)

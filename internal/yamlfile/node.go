@@ -134,7 +134,10 @@ func (n *Node) PositionAt(offset int) Position {
 	return at
 }
 
-// null reports whether n is nothing, in a place where text is not expected.
-func (n *Node) null() bool {
-	return n.Kind == Empty || n.Kind == Scalar && n.style == plain && (n.Text == "~" || strings.EqualFold(n.Text, "null"))
+// Plain reports whether n is a scalar without quotes, which YAML may take for a number or a bool.
+func (n *Node) Plain() bool { return n.Kind == Scalar && n.style == plain }
+
+// Null reports whether n is nothing, in a place where text is not expected.
+func (n *Node) Null() bool {
+	return n.Kind == Empty || n.Plain() && (n.Text == "~" || strings.EqualFold(n.Text, "null"))
 }

@@ -16,6 +16,8 @@ type Response struct {
 	Headers []Entry
 	// Metadata is the dynamic metadata, a struct of strings.
 	Metadata []Entry
+	// MoreMetadata is an encoded google.protobuf.Struct whose fields join Metadata's.
+	MoreMetadata []byte
 }
 
 // Status is a DescriptorStatus.
@@ -72,7 +74,7 @@ func (u Unit) Seconds() int64 {
 
 // Reset makes r an OK with so many statuses, all OK, and keeps its memory.
 func (r *Response) Reset(descriptors int) {
-	r.Code, r.Headers, r.Metadata = OK, r.Headers[:0], r.Metadata[:0]
+	r.Code, r.Headers, r.Metadata, r.MoreMetadata = OK, r.Headers[:0], r.Metadata[:0], r.MoreMetadata[:0]
 	r.Statuses = slices.Grow(r.Statuses[:0], descriptors)[:descriptors]
 	for i := range r.Statuses {
 		r.Statuses[i] = Status{Code: OK}
@@ -89,10 +91,11 @@ func (r *Response) Append(b []byte) []byte {
 		header, start := begin(b, 3)
 		b = finish(appendString(appendString(header, 1, h.Key), 2, h.Value), start)
 	}
-	if len(r.Metadata) == 0 {
+	if len(r.Metadata)+len(r.MoreMetadata) == 0 {
 		return b
 	}
 	b, start := begin(b, 6)
+	b = append(b, r.MoreMetadata...)
 	for _, m := range r.Metadata {
 		field, fieldStart := begin(b, 1)
 		value, valueStart := begin(appendString(field, 1, m.Key), 2)
