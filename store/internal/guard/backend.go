@@ -12,12 +12,11 @@ import (
 // Backend is a shared store that can fail.
 type Backend interface {
 	// Try is store.Store.Do that can fail. It returns within Patience(ctx, its
-	// own timeout), or sooner if ctx is cancelled, and never touches ops afterwards.
+	// own timeout), and never touches ops afterwards.
 	//
 	// On an error, each op with Result.Degraded set has no result. The others,
 	// which only a Divided backend leaves, stand as their Results say. An error
-	// that is ErrNotSent says that no write of a Degraded op can have landed; one
-	// that is context.DeadlineExceeded, that Patience ran out.
+	// that is ErrNotSent says that no write of a Degraded op can have landed.
 	Try(ctx context.Context, ops []store.Op) error
 	// Ping returns nil once writes work again. It returns by ctx's deadline.
 	Ping(ctx context.Context) error

@@ -1,9 +1,21 @@
-// Package guard turns a shared store that can fail into a store.Store, which always answers.
+// Package guard turns a shared store that can fail into a store.Store, which
+// always answers.
+//
+// A call takes one of three ways. If the backend lately refused the same keys,
+// and would change nothing now, it is answered from a memory of that. Otherwise
+// it goes to the backend. What the backend fails to count, or is not asked
+// because a circuit breaker is open, is judged by its Posture.
+//
+// What the Local posture admits is written to a ledger, and added to the backend
+// in the background. An operation that may have reached the backend never is.
 package guard
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"log/slog"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -12,11 +24,20 @@ import (
 	"github.com/weir/weir/store/memory"
 )
 
+const (
+	defaultTimeout = 50 * time.Millisecond
+	// localBytes caps the tallies kept for the Local posture.
+	localBytes = 64 << 20
+	// tick paces probes and repayments.
+	tick = 100 * time.Millisecond
+)
+
 // Options configures a Store. The zero value is ready to use.
 type Options struct {
 	// Logger is told when an outage begins and ends. Nil means slog.Default.
 	Logger *slog.Logger
-	// Clock tells the time, concurrently. Nil means the system's clock.
+	// Clock tells the time, concurrently. Nil means the system's clock. It need
+	// not agree with the backend's.
 	Clock func() quota.Time
 	// Timeout is the backend's own timeout. Zero means 50 ms.
 	Timeout time.Duration
@@ -35,38 +56,117 @@ type Stats struct {
 	Degraded int64
 	// Recalled is how many calls the memory of refusals has answered.
 	Recalled int64
-	// Owed is how many keys have usage that is still to be added to the backend.
+	// Owed is how many amounts of usage are still to be added to the backend.
 	Owed int64
-	// Lost is how often such usage was dropped, for lack of room or an unknown outcome.
+	// Lost is how many such amounts were dropped, for lack of room or after an unknown outcome.
 	Lost int64
 }
 
 // Store is a store.Store. It is safe for concurrent use.
 type Store struct {
-	backend  Backend
-	local    *memory.Store
-	degraded atomic.Int64
+	backend Backend
+	clock   clock
+	names   namer
+	known   sightings
+	breaker *breaker
+	local   *memory.Store
+	ledger  ledger
+
+	degraded, recalled atomic.Int64
+
+	stop    context.CancelFunc
+	tending sync.WaitGroup
 }
+
+var _ store.Store = (*Store)(nil)
 
 // New guards backend. Close the result before the backend.
 func New(backend Backend, opts Options) *Store {
-	return &Store{backend: backend, local: memory.New(memory.Options{Clock: opts.Clock})}
+	ctx, stop := context.WithCancel(context.Background())
+	s := &Store{backend: backend, names: newNamer(), stop: stop}
+	s.clock.start(opts.Clock)
+	s.known.names = s.names
+	s.local = memory.New(memory.Options{MaxBytes: localBytes, Clock: s.clock.shared})
+	s.breaker = newBreaker(ctx, backend, cmp.Or(opts.Timeout, defaultTimeout), cmp.Or(opts.Logger, slog.Default()))
+	if opts.Down != nil {
+		s.breaker.openAll(opts.Down)
+	}
+	s.tending.Go(func() { s.tend(ctx) })
+	return s
 }
 
 // Do implements store.Store.
 func (s *Store) Do(ctx context.Context, ops []store.Op) {
-	if s.backend.Try(ctx, ops) == nil {
+	if len(ops) == 0 {
 		return
 	}
-	s.degraded.Add(1)
-	s.local.Do(ctx, ops)
-	for i := range ops {
-		ops[i].Degraded = true
+	now := s.clock.own()
+	if s.known.recall(ops, now) {
+		s.recalled.Add(1)
+		return
+	}
+	if s.breaker.bars(ops) {
+		s.goAround(ctx, ops)
+	} else if err := s.try(ctx, ops, now); err != nil {
+		f := s.newFallback(ops)
+		f.takeOver(errors.Is(err, ErrNotSent))
+		f.finish()
+	}
+}
+
+// try asks the backend, and learns what it can from the answer.
+func (s *Store) try(ctx context.Context, ops []store.Op, now quota.Time) error {
+	version := s.known.version.Load()
+	err := s.backend.Try(ctx, ops)
+	trip := roundTrip{sent: now, got: s.clock.own()}
+	s.clock.follow(ops, trip)
+	s.known.observe(ops, trip, version)
+	s.breaker.note(ops, err)
+	return err
+}
+
+// tend does the background work until ctx ends.
+func (s *Store) tend(ctx context.Context) {
+	ticks, sweeps := time.NewTicker(tick), time.NewTicker(logEvery)
+	defer ticks.Stop()
+	defer sweeps.Stop()
+	for n := 1; ; n++ {
+		select {
+		case <-ctx.Done():
+			return
+		case <-sweeps.C:
+			s.known.sweep(s.clock.own())
+			s.local.Sweep()
+			s.breaker.grumble()
+		case <-ticks.C:
+			s.breaker.report()
+			// In an outage most of the ledger has to wait, so it is searched less often.
+			if s.breaker.open.Load() == 0 || n%10 == 0 {
+				s.repay(ctx)
+			}
+		case <-s.breaker.closed:
+			s.repay(ctx)
+		}
 	}
 }
 
 // Stats reads the counters.
-func (s *Store) Stats() Stats { return Stats{Degraded: s.degraded.Load()} }
+func (s *Store) Stats() Stats {
+	stats := Stats{
+		Down: s.breaker.open.Load() > 0, Outages: s.breaker.outages.Load(),
+		Degraded: s.degraded.Load(), Recalled: s.recalled.Load(),
+	}
+	stats.Owed, stats.Lost = s.ledger.counts()
+	return stats
+}
 
-// Close stops the background work. It does not close the backend.
-func (s *Store) Close() {}
+// Close stops the background work, after spending up to a second on what is
+// still owed. It does not close the backend.
+func (s *Store) Close() {
+	s.stop()
+	s.tending.Wait()
+	s.breaker.wait()
+	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+	defer cancel()
+	s.repay(ctx)
+}

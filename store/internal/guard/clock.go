@@ -1,0 +1,45 @@
+package guard
+
+import (
+	"sync/atomic"
+	"time"
+
+	"github.com/weir/weir/quota"
+	"github.com/weir/weir/store"
+)
+
+const second = quota.Time(time.Second / time.Microsecond)
+
+// clock tells this node's time, and estimates the backend's from its results.
+type clock struct {
+	own    func() quota.Time
+	offset atomic.Int64
+}
+
+// roundTrip bounds, on this node's clock, the instant at which the backend judged a call.
+type roundTrip struct{ sent, got quota.Time }
+
+func (c *clock) start(custom func() quota.Time) {
+	if c.own = custom; custom == nil {
+		anchor := time.Now()
+		origin := anchor.UnixMicro()
+		c.own = func() quota.Time { return origin + time.Since(anchor).Microseconds() }
+	}
+}
+
+// shared is the time on the backend's clock.
+func (c *clock) shared() quota.Time { return c.own() + c.offset.Load() }
+
+// follow moves the offset no further than it must to agree with a result, so
+// that a slow reply does not undo what quick ones have shown.
+func (c *clock) follow(ops []store.Op, trip roundTrip) {
+	for i := range ops {
+		if op := &ops[i]; !op.Degraded && op.At == 0 {
+			old := c.offset.Load()
+			if offset := min(max(old, op.Now-trip.got), op.Now-trip.sent); offset != old {
+				c.offset.Store(offset)
+			}
+			return
+		}
+	}
+}
