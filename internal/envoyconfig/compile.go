@@ -85,8 +85,10 @@ func (c *compiler) descriptors(of fields, d *domain, parent *node, path string, 
 		switch starred, share := strings.Contains(own, "*"), f.flag("share_threshold"); {
 		case share && !starred:
 			c.fail(f.at("share_threshold"), "share_threshold needs a value with a * in it; add one, or remove share_threshold")
+		case share && strings.Contains(key, "*"):
+			n.shared = own
 		case share:
-			n.shared = strings.TrimPrefix(own, key+"_")
+			n.shared = value
 		case starred || value == "":
 			by = append(by, key)
 		}

@@ -50,14 +50,16 @@ func TestTimelines(t *testing.T) {
 			path=/a plan=pro -> yes -
 			plan=pro | +1 -> yes 98/100 -`},
 		"wildcards": {config: rule("key: p, value: 'a*'", 5) + rule("key: p, value: 'ab*'", 6) + rule("key: p, value: abc", 7) +
-			rule("key: p, value: '*x*y', share_threshold: true", 8) + rule("key: p", 9) + rule("key: 'user*'", 4), script: `
+			rule("key: p, value: '*x*y', share_threshold: true", 8) + rule("key: p", 9) + rule("key: 'user*'", 4) +
+			rule("key: 'org*', value: v, share_threshold: true", 3), script: `
 			p=abd -> yes 4/5
 			p=abe -> yes 4/5
 			p=abc -> yes 6/7
 			p=xy -> yes 7/8
 			p=1/x/2/y -> yes 6/8
 			p=Abc -> yes 8/9
-			user_id=1 -> yes 3/4`},
+			user_id=1 -> yes 3/4
+			org=v | org=v @3 -> yes 2/3 2/3`},
 		"underscores keep counters apart": {config: "- key: a\n  descriptors:\n  " + rule("key: b", 3) + rule("key: c, value: d_e", 3), script: `
 			a=1_b_2 b=3 -> yes 2/3
 			a=1 b=2_b_3 -> yes 2/3
