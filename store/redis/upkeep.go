@@ -68,6 +68,10 @@ func (b *backend) tend(first chan<- error) {
 func (b *backend) connect() error {
 	ctx, cancel := context.WithTimeout(context.Background(), 4*b.patience)
 	defer cancel()
+	// Left open while its primary is dead, a Sentinel's client multiplies its retries without bound.
+	if old := b.session.Load(); old != nil {
+		b.discard(old.client)
+	}
 	client, err := valkey.NewClient(b.target.clientOption(b.patience))
 	var s *session
 	if err == nil {
@@ -81,9 +85,7 @@ func (b *backend) connect() error {
 		b.lanes[0].shut(notSent(err))
 		return err
 	}
-	if old := b.session.Swap(s); old != nil {
-		b.discard(old.client)
-	}
+	b.session.Store(s)
 	b.lanes[0].down.Store(nil)
 	b.checkEviction(ctx, s)
 	return nil
