@@ -58,6 +58,7 @@ var calls = sync.Pool{New: func() any { return &call{done: make(chan struct{}, 1
 func newCall(deadline time.Duration) *call {
 	c := calls.Get().(*call)
 	c.ops, c.shapes, c.replySize, c.alone, c.deadline = c.ops[:0], c.shapes[:0], 0, false, deadline
+	c.shortest = never
 	return c
 }
 
@@ -221,20 +222,31 @@ func (l *lane) take(b *batch, sent *[]*call, ends []int) []int {
 	return ends
 }
 
+// exchange sends b. The server voids a batch that it reads long after the callers
+// have given up. If it does so at once, its clock was not where it was expected.
 func (l *lane) exchange(s *session, b *batch) (string, error) {
-	b.seal(l.backend.clock)
-	l.backend.batches.Add(1)
-	l.backend.operations.Add(int64(b.size()))
-	// The connection has its own time limit, so a context's timer is not needed.
-	reply, err := decideScript.run(context.Background(), s.client, b.keys, b.args...).ToString()
-	switch {
-	case err != nil:
-		*b = batch{} // the client may still be reading it
-		l.backend.failed(s, l, err)
-		return "", outcome(redact(err))
-	case len(reply) != b.replySize:
-		return "", fmt.Errorf("the store's reply has %d bytes, not %d", len(reply), b.replySize)
+	back := l.backend
+	start, life := back.elapsed(), back.timeout+min(back.patience, b.shortest)
+	back.operations.Add(int64(b.size()))
+	for now := back.expected(start); ; {
+		b.seal(back.clock, now+life.Microseconds())
+		back.batches.Add(1)
+		// The connection has its own time limit, so a context's timer is not needed.
+		reply, err := decideScript.run(context.Background(), s.client, b.keys, b.args...).ToString()
+		switch {
+		case err != nil:
+			*b = batch{} // the client may still be reading it
+			back.failed(s, l, err)
+			return "", outcome(redact(err))
+		case len(reply) != b.replySize && len(reply) != timeSize:
+			return "", fmt.Errorf("the store's reply has %d bytes, not %d", len(reply), b.replySize)
+		}
+		now = number(reply)
+		if back.sawTime(now); len(reply) == b.replySize {
+			return reply, nil
+		}
+		if back.elapsed()-start >= back.timeout {
+			return "", errExpired
+		}
 	}
-	l.backend.sawTime(number(reply))
-	return reply, nil
 }

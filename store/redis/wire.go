@@ -4,7 +4,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"math"
-	"strconv"
 	"time"
 	"unsafe"
 
@@ -15,7 +14,7 @@ import (
 // One call of lua/decide.lua carries a batch of decisions. Numbers are little-endian.
 //
 //	KEYS      each key once
-//	ARGV[1]   the time, or "" for the server's
+//	ARGV[1]   the time, or 0 for the server's, and the time after which the batch is void
 //	ARGV[2]   for each operation, the numbers of its key and its shape (uint16, from 1)
 //	ARGV[3:]  the shapes
 //
@@ -24,7 +23,7 @@ import (
 // whatever its alignment and kind need.
 //
 // The reply is one string: the time, and for each operation a verdict, the value
-// after it and, if it was tentative, the value before.
+// after it and, if it was tentative, the value before. A void batch gets only the time.
 const (
 	timeSize  = 8
 	valueSize = 32
@@ -54,6 +53,7 @@ type call struct {
 	ops       []wireOp
 	shapes    []byte
 	replySize int
+	shortest  time.Duration // of the periods
 	// alone keeps the call from sharing a script with other keys.
 	alone    bool
 	deadline time.Duration
@@ -102,7 +102,7 @@ func (c *call) add(op *store.Op, n name, m mode, expected quota.Time, tail strin
 	}
 	c.shapes = append(b, tail...)
 	c.ops = append(c.ops, wireOp{n, m, int32(start), int32(len(c.shapes))})
-	c.replySize += 1 + valueSize
+	c.replySize, c.shortest = c.replySize+1+valueSize, min(c.shortest, q.Period)
 	if m == tentative {
 		c.replySize += valueSize
 	}
@@ -137,6 +137,7 @@ func (c *call) read(i int, op *store.Op) (tail string, err error) {
 type batch struct {
 	keys, args []string
 	replySize  int
+	shortest   time.Duration
 
 	stem    string
 	numbers map[name]uint16
@@ -149,6 +150,7 @@ func (b *batch) reset(stem string) {
 		b.numbers = map[name]uint16{}
 	}
 	clear(b.numbers)
+	b.shortest = never
 	b.stem, b.keys, b.args, b.ops, b.text, b.replySize = stem, b.keys[:0], append(b.args[:0], "", ""), b.ops[:0], b.text[:0], timeSize
 }
 
@@ -167,7 +169,7 @@ func (b *batch) add(c *call) {
 		}
 		b.ops = binary.LittleEndian.AppendUint32(b.ops, uint32(key)|uint32(b.shape(c.shapes[op.start:op.end]))<<16)
 	}
-	b.replySize += c.replySize
+	b.replySize, b.shortest = b.replySize+c.replySize, min(b.shortest, c.shortest)
 }
 
 // shape numbers a shape, looking only among the latest for its like.
@@ -185,10 +187,15 @@ func (b *batch) shape(shape []byte) int {
 }
 
 // seal completes args. The clock is nil but in tests.
-func (b *batch) seal(clock func() quota.Time) {
-	if b.args[1] = view(b.ops); clock != nil {
-		b.args[0] = strconv.FormatInt(clock(), 10)
+func (b *batch) seal(clock func() quota.Time, expiry quota.Time) {
+	var now quota.Time
+	if clock != nil {
+		now = clock()
+		expiry = math.MaxInt64 // such a clock leaps
 	}
+	start := len(b.text)
+	b.text = appendNumbers(b.text, now, expiry)
+	b.args[0], b.args[1] = view(b.text[start:]), view(b.ops)
 }
 
 func view(b []byte) string { return unsafe.String(unsafe.SliceData(b), len(b)) }

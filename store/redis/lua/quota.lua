@@ -6,11 +6,13 @@ local FIXED, BUCKET, SLIDING, LOG = 0, 1, 2, 3
 local FIRST_HIT, CLOCK = 0, 1
 local MAX_USED, MAX_WAIT = 4e15, 15768e11
 
-local now = tonumber(ARGV[1])
-if not now then
+local now, expiry = unpacked('<dd', ARGV[1])
+if now == 0 then
   local time = call('TIME')
   now = time[1] * 1e6 + time[2]
 end
+-- A batch that waited out a freeze would be charged to a later window.
+if now > expiry then return pack('<d', now) end
 
 -- The quotient and remainder of (a*b + c) / d, for numbers below 2^52. Only a
 -- quotient above 2^53, which exceeds every tally, is rounded.
