@@ -43,7 +43,7 @@ are off unless you give them an address.`,
 	parsedFlag(cmd, &o.timeout, timeout, "upstream-timeout", "TIME", "5m", "how long the application has to begin a reply")
 	parsedFlag(cmd, &o.door.Stall, timeout, "stall-timeout", "TIME", "1m", "how long a client may send none of its body, or take none of the reply")
 	o.register(cmd)
-	for name, preset := range map[string]string{"http": server.Off, "grpc": server.Off, "tls-ports": "listen,http,grpc"} {
+	for name, preset := range map[string]string{"http": server.Off, "grpc": server.Off, "tls-ports": "listen,http,grpc,resp"} {
 		flag := flags.Lookup(name)
 		flag.DefValue = preset
 		if err := flag.Value.Set(preset); err != nil {
