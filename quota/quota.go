@@ -21,6 +21,8 @@ const (
 	MaxAmount = 999_999_999_999_999
 	// MaxLogLimit is the largest limit of a sliding log, whose memory grows with it.
 	MaxLogLimit = 10_000
+	// MaxMembers is the most members of a set, and so the largest limit on holders or distinct values.
+	MaxMembers = 100_000
 	// MinPeriod and MaxPeriod bound a quota's period.
 	MinPeriod = time.Millisecond
 	MaxPeriod = 10 * year
@@ -49,11 +51,14 @@ const (
 	SlidingWindow
 	// SlidingLog admits at most Limit units in any Period.
 	SlidingLog
+	// Leases admits Limit holders at once, each for a Period after it last renewed.
+	// It counts the members of a set, never charges, and is no policy's algorithm.
+	Leases
 )
 
 // String returns the algorithm's name in a policy file.
 func (a Algorithm) String() string {
-	return nameOf(uint8(a), "fixed_window", "token_bucket", "sliding_window", "sliding_log")
+	return nameOf(uint8(a), "fixed_window", "token_bucket", "sliding_window", "sliding_log", "leases")
 }
 
 // Align says where windows begin.
@@ -113,7 +118,7 @@ func (q *Quota) Capacity() int64 {
 // (for Calendar windows, of the shortest window).
 func (q *Quota) WorstCase() int64 {
 	switch {
-	case q.Limit == 0 || q.Algorithm == SlidingLog:
+	case q.Limit == 0 || q.Algorithm >= SlidingLog:
 		return q.Limit
 	case q.Algorithm == TokenBucket:
 		drained, _ := mulDiv(q.Limit, q.period()-1, 0, q.period())
@@ -127,8 +132,11 @@ func (q *Quota) WorstCase() int64 {
 }
 
 // Identity describes what a state's meaning depends on. Quotas with the same
-// identity can share a state, whatever their Limit and Burst.
+// identity can share a state, whatever their Limit and Burst, and for Leases their Period.
 func (q *Quota) Identity() string {
+	if q.Algorithm == Leases {
+		return q.Algorithm.String()
+	}
 	id := fmt.Sprintf("%s %s %dus", q.Algorithm, q.Align, q.period())
 	if q.Align == Calendar {
 		id += " " + q.zone().String()
@@ -147,7 +155,7 @@ func (q *Quota) Validate() error {
 		return fmt.Errorf("period %s is out of range; write 1ms to 10 years, in whole microseconds", q.Period)
 	case q.Months < 0 || q.Months > maxMonths || q.Months > 0 && q.Period != nominalLength(q.Months):
 		return fmt.Errorf("period %s does not go with %d months; let Parse set both", q.Period, q.Months)
-	case q.Algorithm > SlidingLog || q.Align > Calendar:
+	case q.Algorithm > Leases || q.Align > Calendar:
 		return fmt.Errorf("no such algorithm or alignment: %s, %s", q.Algorithm, q.Align)
 	case q.Burst < 0 || q.Burst > MaxAmount:
 		return fmt.Errorf("burst %d is out of range; write 1 to %d", q.Burst, int64(MaxAmount))
@@ -163,7 +171,7 @@ func (q *Quota) Validate() error {
 
 func (q *Quota) validateAlign() error {
 	switch {
-	case q.Align != FirstHit && (q.Algorithm == TokenBucket || q.Algorithm == SlidingLog):
+	case q.Align != FirstHit && (q.Algorithm == TokenBucket || q.Algorithm >= SlidingLog):
 		return fmt.Errorf("%s has no windows to align; remove align or use fixed_window", q.Algorithm)
 	case q.Align != Calendar:
 		return nil

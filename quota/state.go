@@ -27,6 +27,7 @@ const (
 //	TokenBucket    the last drain    drained so far of the next unit, in 1/Period
 //	SlidingWindow  the window's end  used in the window before
 //	SlidingLog     the newest hit    the hit that has to lapse (see Quota.View)
+//	Leases         the last renewal  the renewal that has to lapse
 //
 // After a charge, Time is the receipt that Refund takes.
 type State struct {
@@ -118,7 +119,7 @@ func (q *Quota) Wait(s State, now Time, cost int64) time.Duration {
 		return micros(s.Time - now + q.drainTime(s, s.Used-room))
 	case q.Algorithm == SlidingWindow:
 		return micros(q.slideTime(s, room) - now)
-	case q.Algorithm == SlidingLog:
+	case q.Algorithm >= SlidingLog:
 		return micros(s.Part + q.period() - now)
 	case s.Used <= room:
 		return micros(s.Part - now)

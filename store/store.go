@@ -3,10 +3,14 @@
 //
 // One call carries all the operations of one decision and is atomic. It has two
 // steps. First every operation is judged, and each that does not fit raises its
-// Veto flags. Then each is applied, unless it was a Charge that did not fit or
+// Veto flags. Then each is applied, unless it had to fit and did not or
 // one of its Unless flags is up. Operations that veto a flag and also yield to
 // it form a group that is all or none; an operation that only yields to it
 // depends on that group without being part of it.
+//
+// A tally's keys are counters (Charge to Refund), sets of members that each
+// lapse (Acquire to Grant), or one-time markers (Issue to Extend). One tally is
+// never used in two of these ways. Beside its tallies a Keeper holds Records.
 package store
 
 import (
@@ -14,6 +18,7 @@ import (
 	"crypto/sha256"
 	"encoding/binary"
 	"math/rand/v2"
+	"time"
 
 	"github.com/weir/weir/quota"
 )
@@ -23,7 +28,8 @@ type Store interface {
 	// Do carries out ops and fills in each one's Result. It always answers, by
 	// ctx's deadline at the latest: an operation that could not be counted is
 	// judged by its Posture and marked Degraded. No two operations of a call may
-	// name the same tally and key. Do keeps no reference to ops or their keys.
+	// name the same tally and key, unless they are markers of different members.
+	// Do keeps no reference to ops or their keys.
 	Do(ctx context.Context, ops []Op)
 }
 
@@ -39,9 +45,42 @@ const (
 	Peek
 	// Refund returns Cost to the window named by At. It always fits.
 	Refund
-	// Reset forgets the key. It always fits.
+	// Reset forgets the key's counter or set. It always fits.
 	Reset
+
+	// Acquire adds Member to the key's set, or extends its stay. It fits if Member
+	// is there already, or if members and waiters are fewer than the limit (and
+	// than quota.MaxMembers). Under Leases and SlidingLog a member stays for a
+	// Period; under FixedWindow, until the window ends. State.Used is members and waiters.
+	Acquire
+	// Probe is judged as an Acquire, and changes nothing. An empty Member is a stranger.
+	Probe
+	// Queue is an Acquire that counts only the waiters that arrived before At, in
+	// its verdict and in State.Used. Whenever it is not applied, Member holds a
+	// place in line for Patience. An At of 0 keeps the place, or arrives now.
+	Queue
+	// Renew extends Member's stay. It fits only if Member is in the set.
+	Renew
+	// Release takes Member out of the set and the line. Fits says whether it was
+	// in the set; it is applied either way.
+	Release
+	// Grant gives Member, for a Period, as much of Cost as the other members leave
+	// of the limit: see Result.Granted. It always fits. Its sets are under Leases,
+	// and take no Acquire or Queue. Their State.Used is the sum of the grants.
+	Grant
+
+	// Issue writes the marker of the key and Member, for Quota.Period. It always
+	// fits. A marker's State is zero.
+	Issue
+	// Redeem deletes the marker, and fits only if it is there. Of calls that
+	// redeem one marker with a Veto, only one applies what yields to that flag.
+	Redeem
+	// Extend keeps the marker for another Period, and fits only if it is there.
+	Extend
 )
+
+// Patience is how long a place in line outlasts its last Queue. A line has at most quota.MaxMembers places.
+const Patience = 3 * time.Second
 
 // Flags is a set of up to 32 conditions, whose meaning is the caller's.
 type Flags uint32
@@ -55,12 +94,15 @@ type Op struct {
 	Tally        Tally
 	// Key is any bytes. A store keeps only a keyed hash of it.
 	Key []byte
+	// Member is any bytes, for sets and markers. A store keeps only a keyed hash of it.
+	Member []byte
 	// Quota is valid and not unlimited, and has the identity that Tally was made with.
 	Quota *quota.Quota
-	// Cost is from 0 to quota.MaxAmount.
+	// Cost is from 0 to quota.MaxAmount. Of sets and markers, only a Grant has one.
 	Cost int64
-	// At is a Refund's receipt (see quota.Quota.Refund). For other kinds an At in
-	// the future books the operation for that instant (see quota.Quota.Book).
+	// At is a Refund's receipt (see quota.Quota.Refund), or a Queue's arrival.
+	// For a counter's other kinds an At in the future books the operation for
+	// that instant (see quota.Quota.Book).
 	At quota.Time
 
 	Result
@@ -73,6 +115,8 @@ type Result struct {
 	State quota.State
 	// Now is the instant, on the store's clock, at which the operation was judged.
 	Now quota.Time
+	// Granted is what an applied Grant gave its member.
+	Granted int64
 	// Fits is the operation's own verdict; Applied says that it took effect.
 	Fits, Applied bool
 	// Degraded says that the verdict does not rest on the true tally.
@@ -80,11 +124,44 @@ type Result struct {
 }
 
 // Judged reports whether operations of this kind can fail to fit.
-func (k Kind) Judged() bool { return k <= Peek }
+func (k Kind) Judged() bool { return !k.in(1<<Refund | 1<<Reset | 1<<Grant | 1<<Issue) }
+
+// OnCounter reports whether k is one of Charge to Reset.
+func (k Kind) OnCounter() bool { return k <= Reset }
+
+// OnSet reports whether k is one of Acquire to Grant.
+func (k Kind) OnSet() bool { return k >= Acquire && k <= Grant }
+
+// OnMarker reports whether k is one of Issue to Extend.
+func (k Kind) OnMarker() bool { return k >= Issue && k <= Extend }
+
+func (k Kind) in(kinds uint32) bool { return kinds>>(k&31)&1 != 0 }
 
 // Proceeds reports whether op, once judged, is applied under the raised flags.
 func (op *Op) Proceeds(raised Flags) bool {
-	return op.Unless&raised == 0 && op.Kind != Peek && (op.Fits || op.Kind != Charge)
+	const looks, mustFit = 1<<Peek | 1<<Probe, 1<<Charge | 1<<Acquire | 1<<Queue | 1<<Renew | 1<<Redeem | 1<<Extend
+	return op.Unless&raised == 0 && !op.Kind.in(looks) && (op.Fits || !op.Kind.in(mustFit))
+}
+
+// SetState is for stores: the State of a set of which so much is used. Its last
+// member lapses at last, and room comes at next; either is 0 if it has none.
+func SetState(q *quota.Quota, now quota.Time, used int64, next, last quota.Time) quota.State {
+	if last == 0 && used > 0 { // only waiters, who are about to enter or give up
+		last = now + Patience.Microseconds()
+		next = last
+	}
+	switch period := q.Period.Microseconds(); {
+	case q.Algorithm == quota.FixedWindow && used == 0:
+		return quota.State{Time: q.WindowEnd(now)}
+	case q.Algorithm == quota.FixedWindow:
+		return quota.State{Time: last, Used: used}
+	case used == 0:
+		return quota.State{}
+	case next == 0:
+		return quota.State{Time: last - period, Used: used}
+	default:
+		return quota.State{Time: last - period, Used: used, Part: next - period}
+	}
 }
 
 // Raised is the set of flags that the judged ops raise.

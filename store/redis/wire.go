@@ -32,7 +32,7 @@ const (
 )
 
 // undo is a kind of operation that takes back a tentative charge.
-const undo store.Kind = 5
+const undo store.Kind = 31
 
 // mode says how far an operation may go when other calls have a say in it.
 type mode uint8

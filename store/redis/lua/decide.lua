@@ -1,7 +1,7 @@
 -- Carries out a batch of decisions, each as store.Store.Do describes. wire.go
 -- lays out the arguments and the reply.
 
-local CHARGE, FORCE, PEEK, REFUND, RESET, UNDO = 0, 1, 2, 3, 4, 5
+local CHARGE, FORCE, PEEK, REFUND, RESET, UNDO = 0, 1, 2, 3, 4, 31
 local TENTATIVE, HELD = 1, 2
 local REFUSED, FITS, FORCED, APPLIED, ASTRAY = '\0', '\1', '\2', '\3', '\4'
 -- A stored value is a state and the second until which it is kept.
