@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"fmt"
 	"math"
 	"slices"
 	"strings"
@@ -120,17 +121,31 @@ func (c *compiler) renumber(at place, q quota.Quota, limit, burst int64) quota.Q
 		c.fail(at, "the rule counts this period as a %s, which has no burst; remove the burst, or give the rule algorithm: token_bucket", q.Algorithm)
 		return q
 	}
-	if burst == 0 && q.Burst > 0 {
-		burst = q.Burst
-		if q.Limit > 0 && limit != q.Limit {
-			burst = int64(min(math.Ceil(float64(q.Burst)*float64(limit)/float64(q.Limit)), quota.MaxAmount))
-		}
+	if burst > 0 {
+		q.Limit, q.Burst = limit, burst
 	}
-	q.Limit, q.Burst = limit, burst
-	if err := q.Validate(); err != nil {
+	q, err := WithLimit(q, limit)
+	if err != nil {
 		c.fail(at, "%v", err)
 	}
 	return q
+}
+
+// WithLimit returns q with the limit n, which may be quota.Unlimited. A burst
+// keeps its share of the limit, rounded up. With an error, the quota must not be counted.
+func WithLimit(q quota.Quota, n int64) (quota.Quota, error) {
+	if n == quota.Unlimited {
+		return lifted(q), nil
+	}
+	if q.Burst > 0 && q.Limit > 0 && n != q.Limit {
+		q.Burst = int64(min(math.Ceil(float64(q.Burst)*float64(n)/float64(q.Limit)), quota.MaxAmount))
+	}
+	q.Limit = n
+	if q.Algorithm == quota.Leases && n > quota.MaxMembers {
+		return q, fmt.Errorf("each holder is remembered, so concurrency is at most %d; lower it, or write unlimited", quota.MaxMembers)
+	}
+	err := q.Validate()
+	return q, err
 }
 
 // periodOf writes a quota's period as a limit does.

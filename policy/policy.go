@@ -25,6 +25,8 @@ type Policy struct {
 	// IPv6Prefix is the number of leading bits that key an IPv6 address.
 	IPv6Prefix int
 	Headers    HeaderStyle
+	// TicketLifetime is how long a ticket that is not renewed can be settled.
+	TicketLifetime time.Duration
 
 	// Issuers are tried in order. Claims are those that some attribute reads.
 	Issuers []*Issuer
@@ -156,6 +158,29 @@ type Rule struct {
 
 	CountRefused bool
 	OnStoreError OnStoreError
+	Counting     Counting
+
+	// Cost, if set, is a whole number: the cost of a request that names none in the rule's unit.
+	Cost *cond.Expr
+	// Settles says that the cost is an estimate, which the end of the request corrects.
+	Settles bool
+	// CountOn, unless it is empty, holds the statuses with which a request stays
+	// counted. Those in ClearOn clear its key.
+	CountOn, ClearOn Statuses
+	// Distinct, unless it is empty, holds the slots whose different values are counted in place of requests.
+	Distinct []int
+	// Dedupe makes a rule whose one slot turns duplicates away.
+	Dedupe Dedupe
+	Ban    *Ban
+
+	// Past Warn a request is reported, and past Soft it is held for MaxDelay at most.
+	Warn, Soft *Share
+	MaxDelay   time.Duration
+
+	// LimitFrom is empty, or runs parallel to Limits, with nil for a limit that is fixed.
+	LimitFrom []*LimitSource
+	// CallerLimit and Refunds let a caller name the limit, and give units back.
+	CallerLimit, Refunds bool
 }
 
 // Override gives some requests other numbers on the same tallies.

@@ -45,7 +45,9 @@ func (c *compiler) check(source string) *cel.Ast {
 		return nil
 	}
 	c.tree = checked.NativeRep()
-	if t := checked.OutputType(); t.Kind() != types.BoolKind {
+	if t := checked.OutputType(); c.whole && t.Kind() != types.IntKind {
+		c.errs = []Error{{Message: c.notInt(c.tree.Expr(), t.String())}}
+	} else if !c.whole && t.Kind() != types.BoolKind {
 		c.errs = []Error{{Message: c.notBool(c.tree.Expr(), t.String())}}
 	}
 	return checked

@@ -14,6 +14,7 @@ const longestCycleShown = 10
 // compiler holds the state of one compilation.
 type compiler struct {
 	env     *Env
+	whole   bool    // the source is a whole number, not a condition
 	waiting []*fact // the facts being compiled, outermost first
 	tree    *ast.AST
 	expr    *Expr
@@ -21,14 +22,15 @@ type compiler struct {
 	errs    []Error
 }
 
-func (e *Env) compile(source string, waiting []*fact) (*Expr, []Error) {
-	c := &compiler{env: e, waiting: waiting, expr: &Expr{source: source}, tests: map[int64]*test{}}
+// compile needs the env, and what else of c says how to read the source.
+func (c *compiler) compile(source string) (*Expr, []Error) {
+	c.expr, c.tests = &Expr{source: source}, map[int64]*test{}
 	if c.run(); c.errs == nil {
 		return c.expr, nil
 	}
 	// What a broken condition mentions is not unused.
 	for _, name := range word.FindAllString(blankStrings(source), -1) {
-		e.used[name] = true
+		c.env.used[name] = true
 	}
 	slices.SortStableFunc(c.errs, func(a, b Error) int { return cmp.Compare(a.Offset, b.Offset) })
 	return nil, slices.Compact(c.errs)
@@ -46,8 +48,12 @@ func (c *compiler) run() {
 	if c.checkCost(checked); c.errs != nil {
 		return
 	}
-	c.expr.root = c.lower(c.tree.Expr())
-	c.expr.eval = c.expr.root.eval
+	if c.whole {
+		c.expr.number = c.lowerInt(c.tree.Expr())
+	} else {
+		c.expr.root = c.lower(c.tree.Expr())
+		c.expr.eval = c.expr.root.eval
+	}
 	slices.Sort(c.expr.reads)
 	c.expr.reads = slices.Clone(slices.Compact(c.expr.reads))
 }

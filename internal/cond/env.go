@@ -141,7 +141,7 @@ func (e *Env) compileFact(ft *fact, waiting []*fact) {
 	if ft.expr != nil {
 		return
 	}
-	if ft.expr, ft.errs = e.compile(ft.source, append(waiting, ft)); ft.errs != nil {
+	if ft.expr, ft.errs = (&compiler{env: e, waiting: append(waiting, ft)}).compile(ft.source); ft.errs != nil {
 		err := fmt.Errorf("fact %q did not compile", ft.name)
 		fail := func(*Frame) (bool, error) { return false, err }
 		ft.expr = &Expr{eval: fail, root: &node{text: ft.name, eval: fail}}
@@ -152,7 +152,7 @@ func (e *Env) compileFact(ft *fact, waiting []*fact) {
 func (e *Env) Compile(source string) (*Expr, []Error) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	return e.compile(source, nil)
+	return (&compiler{env: e}).compile(source)
 }
 
 // Unused returns, sorted, the lists and facts that nothing compiled so far uses.

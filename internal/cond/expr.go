@@ -10,6 +10,7 @@ import (
 // Expr is a compiled condition. It is immutable. A nil *Expr is always true.
 type Expr struct {
 	eval     evaluator // root.eval, one load nearer
+	number   counter   // in place of eval and root, from CompileInt
 	source   string
 	root     *node
 	reads    []int

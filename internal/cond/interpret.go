@@ -12,8 +12,8 @@ import (
 	"cel.dev/cel-go/interpreter"
 )
 
-// interpret hands the bool expression e to cel-go's interpreter.
-func (c *compiler) interpret(e ast.Expr, text string) evaluator {
+// interpret hands e, an expression of type T, to cel-go's interpreter.
+func interpret[T bool | int64](c *compiler, e ast.Expr, text string) func(*Frame) (T, error) {
 	env, calls := c.env, preparedCalls{}
 	part := ast.NewCheckedAST(ast.NewAST(e, c.tree.SourceInfo()), c.tree.TypeMap(), c.tree.ReferenceMap())
 	program, err := env.cel.PlanProgram(part,
@@ -25,16 +25,16 @@ func (c *compiler) interpret(e ast.Expr, text string) evaluator {
 		c.fail(e, "%s can never be worked out (%v); correct its constants", text, err)
 		return nil
 	}
-	return func(f *Frame) (bool, error) {
+	return func(f *Frame) (result T, _ error) {
 		value, _, err := program.Eval(&activation{env, f})
 		if err != nil {
-			return false, fmt.Errorf("%s: %s", text, cause.FindStringSubmatch(err.Error())[1])
+			return result, fmt.Errorf("%s: %s", text, cause.FindStringSubmatch(err.Error())[1])
 		}
-		holds, ok := value.(types.Bool)
+		result, ok := value.Value().(T)
 		if !ok {
-			return false, fmt.Errorf("%s: is of type %s, not bool", text, value.Type().TypeName())
+			return result, fmt.Errorf("%s: is of type %s, not %T", text, value.Type().TypeName(), result)
 		}
-		return bool(holds), nil
+		return result, nil
 	}
 }
 

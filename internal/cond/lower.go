@@ -25,15 +25,20 @@ func (c *compiler) lower(e ast.Expr) *node {
 			return !holds && err == nil, err
 		}}
 	}
-	text, err := parser.Unparse(e, c.tree.SourceInfo(), parser.WrapOnOperators())
-	if err != nil {
-		text = c.expr.source
-	}
-	n := &node{text: text}
+	n := &node{text: c.text(e)}
 	if n.eval, n.guard = c.lowerLeaf(e); n.eval == nil {
-		n.eval = c.interpret(e, text)
+		n.eval = interpret[bool](c, e, n.text)
 	}
 	return n
+}
+
+// text writes a part of the source out again.
+func (c *compiler) text(e ast.Expr) string {
+	text, err := parser.Unparse(e, c.tree.SourceInfo(), parser.WrapOnOperators())
+	if err != nil {
+		return c.expr.source
+	}
+	return text
 }
 
 // lowerChain follows CEL: a part that settles the chain wins over an error in any other, in whatever order.
