@@ -1,0 +1,35 @@
+package weir
+
+// KeyBytes tells apart the keys of one rule without the cost of writing them out.
+// It may hold secret values, so hash it and show Key. It is valid until the
+// Decision is used again.
+func (o *Outcome) KeyBytes() []byte { return o.key }
+
+// Attribute is a value as the rules saw it, or "" if the request had none.
+// Secret values are masked. A Remote knows none.
+func (d *Decision) Attribute(name string) string {
+	w := &d.work
+	if w.plan == nil {
+		return ""
+	}
+	slot, declared := w.plan.Slots[name]
+	switch {
+	case !declared || slot >= len(w.frame.Values) || w.frame.Values[slot] == "":
+		return ""
+	case w.plan.Attributes[slot].Secret:
+		return masked
+	}
+	return w.frame.Values[slot]
+}
+
+// Uncovered reports whether an Engine admitted the request with no enforcing
+// rule to judge it. An exempt request is not uncovered.
+func (d *Decision) Uncovered() bool {
+	w := &d.work
+	for i := range w.matches {
+		if m := &w.matches[i]; m.enforcing && m.standing <= keyless {
+			return false
+		}
+	}
+	return w.plan != nil && w.filter == nil
+}
