@@ -49,8 +49,8 @@ const (
 	Reset
 
 	// Acquire adds Member to the key's set, or extends its stay. It fits if Member
-	// is there already, or if members and waiters are fewer than the limit (and
-	// than quota.MaxMembers). Under Leases and SlidingLog a member stays for a
+	// is there already, or if members and waiters are fewer than the limit, up
+	// to quota.MaxMembers. Under Leases and SlidingLog a member stays for a
 	// Period; under FixedWindow, until the window ends. State.Used is members and waiters.
 	Acquire
 	// Probe is judged as an Acquire, and changes nothing. An empty Member is a stranger.

@@ -17,6 +17,12 @@ func TestConformance(t *testing.T) {
 	})
 }
 
+func TestRecords(t *testing.T) {
+	storetest.RunRecords(t, func(_ *testing.T, clock func() quota.Time) store.Records {
+		return memory.New(memory.Options{Clock: clock})
+	})
+}
+
 // restarting is swept, closed and opened again every so often.
 type restarting struct {
 	sync.Mutex

@@ -27,9 +27,11 @@ const (
 	goneFrame             // keys
 	slotFrame             // slots
 	logFrame              // slots, each followed by its blob
+	setFrame              // likewise
+	recordFrame           // entries of store.Records
 )
 
-var blobReaders = map[frameKind]func([]byte) (b blob, rest []byte, ok bool){logFrame: readLog}
+var blobReaders = map[frameKind]func([]byte) (b blob, rest []byte, ok bool){logFrame: readLog, setFrame: readSet}
 
 var (
 	le         = binary.LittleEndian

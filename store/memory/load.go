@@ -113,7 +113,7 @@ func (l *loader) readFrames(r io.Reader, size, committed int64) error {
 }
 
 func (l *loader) restoreFrame(kind frameKind, records []byte, at int64) error {
-	if kind > slotFrame && blobReaders[kind] == nil {
+	if kind > recordFrame {
 		return fmt.Errorf("it has records of kind %d: %w", kind, errNewerFormat)
 	}
 	for len(records) > 0 {
@@ -133,6 +133,8 @@ func (l *loader) restoreRecord(kind frameKind, b []byte) (rest []byte, ok bool) 
 		return nil, true
 	case !l.hasSecret: // without which the hashes name nobody
 		return nil, false
+	case kind == recordFrame:
+		return l.store.records.restore(b, l.now)
 	case kind == goneFrame && len(b) >= keyBytes:
 		k := readKey(b)
 		l.restore(slot{hi: k.hi, lo: k.lo, expiry: vacated}, nil)

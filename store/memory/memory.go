@@ -3,9 +3,9 @@
 //
 // A key is held as 96 bits of a hash whose secret clients do not know, beside
 // its state, in flat tables that the garbage collector need not scan. A full
-// store drops what has expired, then the keys that have used least of their
-// limit, and never a key that was at its limit when last seen. With nothing to
-// drop, an operation that needs room is Degraded.
+// store drops what has expired, then markers, then the keys that have used least
+// of their limit, and never a lease or a key that was at its limit when last
+// seen. With nothing to drop, an operation that needs room is Degraded.
 //
 // Processes that must share their tallies need a shared store instead.
 package memory
@@ -45,16 +45,18 @@ type Options struct {
 	Logger *slog.Logger
 }
 
-// Store is a store.Store in memory. It is safe for concurrent use.
+// Store is a store.Keeper in memory. It is safe for concurrent use.
 type Store struct {
-	shards []shard // a power of two
-	clock  clock
-	seeds  [2]maphash.Seed
-	secret [32]byte
-	saver  *saver // nil unless the store has a file
+	shards  []shard // a power of two
+	clock   clock
+	seeds   [4]maphash.Seed // for keys, and for members
+	secret  [32]byte
+	commons commons
+	records records
+	saver   *saver // nil unless the store has a file
 }
 
-var _ store.Store = (*Store)(nil)
+var _ store.Keeper = (*Store)(nil)
 
 // New returns an empty store that lasts as long as the process. It starts no
 // goroutine, and reuses the room of expired keys as new ones arrive.
@@ -65,11 +67,15 @@ func New(opts Options) *Store {
 	}
 	// A small cap gets fewer shards, so that each can hold the longest sliding log.
 	shards := int64(1) << (bits.Len64(uint64(min(limit/MinMaxBytes, maxShards))) - 1)
-	s := &Store{shards: make([]shard, shards), seeds: [2]maphash.Seed{maphash.MakeSeed(), maphash.MakeSeed()}}
+	s := &Store{shards: make([]shard, shards), commons: commons{mostSets: limit / 2, shards: shards}}
+	s.records = records{tables: map[string]*recordTable{}, most: limit / 4, commons: &s.commons}
+	for i := range s.seeds {
+		s.seeds[i] = maphash.MakeSeed()
+	}
 	s.clock.start(opts.Clock)
 	rand.Read(s.secret[:])
 	for i := range s.shards {
-		s.shards[i].budget = limit / shards
+		s.shards[i].budget, s.shards[i].commons = limit/shards, &s.commons
 		s.shards[i].scatter = mathrand.Uint64() | 1
 	}
 	return s
@@ -79,15 +85,20 @@ func New(opts Options) *Store {
 // Derive a key from them for each purpose.
 func (s *Store) Secret() [32]byte { return s.secret }
 
+// Now is the time on the store's clock.
+func (s *Store) Now() quota.Time { return s.clock.now() }
+
 // One is Do for a single operation. Neither op nor its Key escapes to the heap.
 func (s *Store) One(op *store.Op) {
 	var t task
-	t.key = s.hash(op)
+	if t.key = s.hash(op); !op.Kind.OnCounter() {
+		s.hashMember(&t, op)
+	}
 	t.shard = &s.shards[s.shardOf(t.key)]
 	t.shard.mu.Lock()
 	now := s.clock.now()
 	t.judge(op, now)
-	if t.lacksRoom(op) && op.Proceeds(raisedBy(op)) {
+	if t.lacksRoom(op) && writes(op, raisedBy(op)) {
 		t.pin()
 		t.reserve(op, now)
 		t.unpin()
@@ -117,7 +128,9 @@ func (s *Store) Do(_ context.Context, ops []store.Op) {
 	var held shardSet
 	for i := range ops {
 		t := &tasks[i]
-		t.key = s.hash(&ops[i])
+		if t.key = s.hash(&ops[i]); !ops[i].Kind.OnCounter() {
+			s.hashMember(t, &ops[i])
+		}
 		n := s.shardOf(t.key)
 		t.shard = &s.shards[n]
 		held[n/64] |= 1 << (n % 64)
@@ -147,7 +160,7 @@ func reserveAll(tasks []task, ops []store.Op, now quota.Time) {
 	}
 	raised := store.Raised(ops)
 	for i := range tasks {
-		if op := &ops[i]; tasks[i].lacksRoom(op) && op.Proceeds(raised) {
+		if op := &ops[i]; tasks[i].lacksRoom(op) && writes(op, raised) {
 			tasks[i].reserve(op, now)
 			raised |= raisedBy(op)
 		}
@@ -180,9 +193,30 @@ func (s *Store) hash(op *store.Op) key {
 	return key{hi ^ op.Tally[0], uint32(lo ^ op.Tally[1])}
 }
 
+// hashMember names the member of a set, or makes it part of a marker's key.
+func (s *Store) hashMember(t *task, op *store.Op) {
+	var hi, lo uint64
+	if s.saver != nil {
+		hi, lo = siphash.Hash128(binary.LittleEndian.Uint64(s.secret[16:]), binary.LittleEndian.Uint64(s.secret[24:]), op.Member)
+	} else {
+		hi, lo = maphash.Bytes(s.seeds[2], op.Member), maphash.Bytes(s.seeds[3], op.Member)
+	}
+	switch {
+	case op.Kind.OnMarker():
+		t.key = key{t.key.hi ^ hi, t.key.lo ^ uint32(lo)}
+	case op.Kind == store.Probe && len(op.Member) == 0:
+		t.member = ^hi // nobody's
+	default:
+		t.member = hi
+	}
+}
+
 // Sweep drops expired keys and gives back the memory they held. It locks one
 // shard at a time. No verdict depends on it.
 func (s *Store) Sweep() {
+	s.records.mu.Lock()
+	s.records.sweep(s.clock.now())
+	s.records.mu.Unlock()
 	for i := range s.shards {
 		sh := &s.shards[i]
 		sh.mu.Lock()
@@ -208,7 +242,7 @@ type Stats struct {
 
 // Stats sums up the shards, one at a time.
 func (s *Store) Stats() Stats {
-	var total Stats
+	total := Stats{Bytes: s.commons.bytes()}
 	for i := range s.shards {
 		sh := &s.shards[i]
 		sh.mu.Lock()

@@ -107,6 +107,7 @@ func (sv *saver) loadFile() (loader, error) {
 func (sv *saver) fitCap() {
 	s, fits := sv.store, true
 	s.Sweep()
+	s.records.unsaved = map[recordName]struct{}{}
 	for i := range s.shards {
 		s.shards[i].tracked = true
 		fits = s.shards[i].trim() && fits

@@ -103,6 +103,7 @@ func (sv *saver) appendChanges(draft *stateFile) error {
 			sv.stale = true
 		}
 	}
+	sv.pending.addChangedRecords(&sv.store.records)
 	if err := sv.writePending(draft); err != nil {
 		return err
 	}
@@ -179,6 +180,7 @@ func (sv *saver) writeDraft(draft *stateFile, appending bool) error {
 			}
 		}
 	}
+	e.addAllRecords(&sv.store.records)
 	if err := draft.append(e.frames()); err != nil {
 		return err
 	}

@@ -18,6 +18,7 @@ type shard struct {
 	blobs     map[key]blob
 	blobBytes int64
 	budget    int64
+	commons   *commons
 	// stuckAt is the second in which a search for room last found little.
 	stuckAt           int64
 	evictions, noRoom int64
@@ -44,7 +45,7 @@ func (sh *shard) weight(s *slot) int64 {
 	if s.word&hasBlob == 0 {
 		return slotBytes
 	}
-	return slotBytes + sh.blobs[s.key()].bytes()
+	return slotBytes + min(sh.blobs[s.key()].bytes(), largeBlob)
 }
 
 func (sh *shard) setBlob(s *slot, b blob) {
@@ -53,17 +54,27 @@ func (sh *shard) setBlob(s *slot, b blob) {
 		sh.blobs = map[key]blob{}
 	}
 	sh.blobs[s.key()] = b
-	sh.blobBytes += b.bytes()
+	sh.account(b, 1)
 	s.word |= hasBlob
 }
 
 func (sh *shard) dropBlob(s *slot) {
 	if s.word&hasBlob != 0 {
-		sh.blobBytes -= sh.blobs[s.key()].bytes()
+		sh.account(sh.blobs[s.key()], -1)
 		delete(sh.blobs, s.key())
 		s.word &^= hasBlob
 	}
 }
+
+func (sh *shard) account(b blob, sign int64) {
+	own, common := splitBlob(b.bytes())
+	if sh.blobBytes += sign * own; common > 0 {
+		sh.commons.sets.Add(sign * common)
+	}
+}
+
+// allowance is the budget that the commons leave.
+func (sh *shard) allowance() int64 { return sh.budget - sh.commons.share() }
 
 // keep notes that s has changed, and holds it until expiry at least.
 func (sh *shard) keep(s *slot, expiry uint32) {
@@ -111,7 +122,7 @@ func (sh *shard) makeRoom(keys int, bytes int64, now quota.Time) bool {
 }
 
 func (sh *shard) hasRoom(keys int, bytes int64) bool {
-	return sh.count+keys <= holds(len(sh.slots)) && sh.bytes()+bytes <= sh.budget
+	return sh.count+keys <= holds(len(sh.slots)) && sh.bytes()+bytes <= sh.allowance()
 }
 
 // refit resizes the table, if need be, so that hasRoom holds, and reports whether it could.
@@ -119,7 +130,7 @@ func (sh *shard) refit(keys int, bytes int64) bool {
 	if sh.hasRoom(keys, bytes) {
 		return true
 	}
-	least, most := slotsFor(sh.count+keys), int(min((sh.budget-sh.blobBytes-bytes)/slotBytes, math.MaxInt32))
+	least, most := slotsFor(sh.count+keys), int(min((sh.allowance()-sh.blobBytes-bytes)/slotBytes, math.MaxInt32))
 	if least > most {
 		return false
 	}
@@ -138,14 +149,14 @@ func (sh *shard) refit(keys int, bytes int64) bool {
 
 // trim evicts down to the budget, and reports whether that was enough.
 func (sh *shard) trim() bool {
-	for sh.bytes() > sh.budget && !sh.refit(0, 0) {
+	for sh.bytes() > sh.allowance() && !sh.refit(0, 0) {
 		before := sh.count
 		if sh.evict(0); sh.count == before {
 			sh.shrink(sh.count)
 			break
 		}
 	}
-	return sh.bytes() <= sh.budget
+	return sh.bytes() <= sh.allowance()
 }
 
 // shrink gives back memory, leaving room for keys in all.
@@ -185,6 +196,9 @@ func (sh *shard) evict(extra int64) bool {
 		}
 	}
 	goal := (int64(sh.count)*slotBytes+sh.blobBytes)/8 + extra
+	if weights[0] >= goal/4 {
+		goal = min(goal, weights[0]) // no counter goes while markers make a fair part
+	}
 	edge, short := uint8(0), goal // every fill below edge goes, and short bytes of edge
 	for ; edge < atLimit && weights[edge] < short; edge++ {
 		short -= weights[edge]

@@ -34,7 +34,7 @@ const (
 	fillShift = 56
 
 	// atLimit is the fill of a key that is never evicted. Lower fills are the
-	// share of the limit that has been used.
+	// share of the limit that has been used, and 0 is for markers and empty sets.
 	atLimit = math.MaxUint8
 	// vacated is the expiry of a slot that holds a key's place but no state.
 	vacated = 1

@@ -7,10 +7,13 @@ import (
 
 // task carries one operation from being judged to being applied, under its shard's lock.
 type task struct {
-	key   key
-	shard *shard
-	slot  *slot      // nil if the key has none
-	log   *quota.Log // nil unless the slot has one
+	key    key
+	shard  *shard
+	slot   *slot      // nil if the key has none
+	log    *quota.Log // nil unless the slot has one
+	set    *set       // likewise
+	member uint64
+	held   bool // the set has the member
 }
 
 // judge fills in op's Result as if op were not going to be applied.
@@ -21,6 +24,14 @@ func (t *task) judge(op *store.Op, now quota.Time) {
 			t.shard.vacate(t.slot)
 		}
 		state = t.slot.state()
+	}
+	if !op.Kind.OnCounter() {
+		if op.Kind.OnSet() {
+			t.judgeSet(op, now)
+		} else {
+			t.judgeMarker(op, now)
+		}
+		return
 	}
 	q, at := op.Quota, now
 	if op.At > now && op.Kind != store.Refund {
@@ -37,18 +48,28 @@ func (t *task) judge(op *store.Op, now quota.Time) {
 	default:
 		state = q.Advance(state, now)
 	}
-	op.State, op.Now, op.Applied, op.Degraded = state, at, false, false
-	op.Fits = !op.Kind.Judged() || q.Fits(state, at, op.Cost)
+	op.State, op.Now, op.Granted, op.Applied, op.Degraded = state, at, 0, false, false
+	op.Fits = op.Kind > store.Peek || q.Fits(state, at, op.Cost)
 }
 
 func spends(op *store.Op) bool { return op.Kind <= store.Force && op.Cost > 0 }
 
 // lacksRoom reports whether applying op would take more memory.
 func (t *task) lacksRoom(op *store.Op) bool {
-	if op.Quota.Algorithm == quota.SlidingLog {
+	switch {
+	case op.Kind.OnSet():
+		return t.setLacksRoom(op)
+	case op.Kind.OnMarker():
+		return t.slot == nil && op.Kind == store.Issue
+	case op.Quota.Algorithm == quota.SlidingLog:
 		return spends(op) && (t.log == nil || len(t.log.Hits) == cap(t.log.Hits))
 	}
 	return t.slot == nil && spends(op)
+}
+
+// writes reports whether op will, under the raised flags. A Queue that is held back takes a place in line.
+func writes(op *store.Op, raised store.Flags) bool {
+	return op.Proceeds(raised) || op.Kind == store.Queue
 }
 
 // pin keeps the slot from being dropped, though not from moving, until unpin.
@@ -71,23 +92,28 @@ func (t *task) reserve(op *store.Op, now quota.Time) {
 	if t.slot == nil {
 		keys = 1
 	}
-	old := t.log
+	old, spare := t.log, true
 	switch {
+	case op.Kind.OnMarker():
+	case op.Kind.OnSet():
+		bytes, spare = t.setGrowth()
 	case old != nil:
 		bytes = logBytes(roomFor(len(old.Hits))) - sh.blobs[t.key].bytes()
 	case op.Quota.Algorithm == quota.SlidingLog:
 		old, bytes = &quota.Log{}, logBytes(roomFor(0))
 	}
-	if !sh.makeRoom(keys, bytes, now) {
+	if !spare || !sh.makeRoom(keys, bytes, now) {
 		sh.noRoom++
-		op.Degraded, op.Fits = true, op.Fits && !op.Posture.Refuses()
+		op.Degraded, op.Fits = true, op.Fits && (!op.Kind.Judged() || !op.Posture.Refuses())
 		return
 	}
 	if t.slot = sh.find(t.key); t.slot == nil {
 		t.slot = sh.add(t.key)
 		t.pin()
 	}
-	if old != nil {
+	if op.Kind.OnSet() {
+		t.growSet()
+	} else if old != nil {
 		l := copyLog(old)
 		sh.setBlob(t.slot, l)
 		t.log = &l.Log
@@ -99,6 +125,10 @@ func (t *task) apply(op *store.Op, now quota.Time, raised store.Flags) {
 	op.Applied = op.Proceeds(raised) && !op.Degraded
 	switch {
 	case t.slot == nil:
+	case op.Kind.OnSet():
+		t.applyToSet(op, now)
+	case op.Kind.OnMarker():
+		t.applyToMarker(op, now)
 	case op.Applied && spends(op):
 		if t.log != nil {
 			op.Quota.Record(t.log, now, op.Now, op.Cost)
@@ -108,7 +138,7 @@ func (t *task) apply(op *store.Op, now quota.Time, raised store.Flags) {
 		t.shard.vacate(t.slot) // gives back what was reserved in vain
 	case op.Applied && op.Kind == store.Reset:
 		t.shard.forget(t.slot)
-		if op.State = (quota.State{}); t.log == nil {
+		if op.State = (quota.State{}); op.Quota.Algorithm != quota.SlidingLog {
 			op.State = op.Quota.Advance(op.State, op.Now)
 		}
 	case op.Applied && op.Kind == store.Refund:
@@ -165,5 +195,5 @@ func fillOf(q *quota.Quota, state quota.State, now quota.Time) uint8 {
 	if left == 0 {
 		return atLimit
 	}
-	return uint8(uint64(capacity-left) * atLimit / uint64(capacity))
+	return max(uint8(uint64(capacity-left)*atLimit/uint64(capacity)), 1)
 }

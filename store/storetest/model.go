@@ -14,16 +14,22 @@ import (
 type model map[name]entry
 
 type name struct {
-	tally store.Tally
-	key   string
+	tally       store.Tally
+	key, marker string
 }
 
 type entry struct {
 	state quota.State
 	log   quota.Log
+	set   *members
 }
 
-func nameOf(op *store.Op) name { return name{op.Tally, string(op.Key)} }
+func nameOf(op *store.Op) name {
+	if op.Kind.OnMarker() {
+		return name{op.Tally, string(op.Key), string(op.Member)}
+	}
+	return name{tally: op.Tally, key: string(op.Key)}
+}
 
 // read is the key's state at op.Now.
 func (m model) read(op *store.Op, now quota.Time) quota.State {
@@ -40,7 +46,11 @@ func (m model) read(op *store.Op, now quota.Time) quota.State {
 func (m model) do(ops []store.Op, now quota.Time) {
 	for i := range ops {
 		op := &ops[i]
-		if op.Result = (store.Result{Now: now}); op.Kind != store.Refund {
+		if op.Result = (store.Result{Now: now}); !op.Kind.OnCounter() {
+			m.members(op).judge(op)
+			continue
+		}
+		if op.Kind != store.Refund {
 			op.Now = max(now, op.At)
 		}
 		op.State = m.read(op, now)
@@ -49,7 +59,9 @@ func (m model) do(ops []store.Op, now quota.Time) {
 	raised := store.Raised(ops)
 	for i := range ops {
 		op := &ops[i]
-		if op.Applied = op.Proceeds(raised); op.Applied {
+		if op.Applied = op.Proceeds(raised); !op.Kind.OnCounter() {
+			m.members(op).apply(op)
+		} else if op.Applied {
 			m.apply(op, now)
 			op.State = m.read(op, now)
 		}
@@ -123,16 +135,21 @@ func (g *traffic) step(since time.Duration) time.Duration {
 func matchesModel(r *rig) {
 	g := traffic{rand.New(rand.NewPCG(1, 2)), everyWay(12), map[name][]quota.Time{}}
 	g.quotas = append(g.quotas, everyWay(quota.MaxAmount / 2)[:6]...) // all but the log
+	g.compare(r, 6000, g.step, g.op)
+}
+
+// compare makes so many calls, of drawn operations, to the store and to the model.
+func (g *traffic) compare(r *rig, calls int, step func(since time.Duration) time.Duration, draw func(now quota.Time) store.Op) {
 	m := model{}
 	var since time.Duration
-	for n := range 6000 {
-		since += g.step(since)
+	for n := range calls {
+		since += step(since)
 		if r.at(since); g.IntN(10) == 0 {
 			r.at(since - time.Duration(g.IntN(900_000))*tick)
 		}
 		var want []store.Op
 		for range 1 + g.IntN(4) {
-			op := g.op(r.now.Load())
+			op := draw(r.now.Load())
 			if !slices.ContainsFunc(want, func(other store.Op) bool { return nameOf(&other) == nameOf(&op) }) {
 				want = append(want, op)
 			}
@@ -144,7 +161,7 @@ func matchesModel(r *rig) {
 				r.t.Fatalf("call %d at %s, operation %d (kind %d, %s, limit %d, burst %d, cost %d, At %d):\n got %+v\nwant %+v",
 					n, since, i, op.Kind, op.Quota.Identity(), op.Quota.Limit, op.Quota.Burst, op.Cost, op.At, got[i].Result, op.Result)
 			}
-			if op.Applied && op.Kind.Judged() {
+			if op.Applied && op.Kind <= store.Force {
 				g.receipts[nameOf(&op)] = append(g.receipts[nameOf(&op)], op.State.Time)
 			}
 		}

@@ -8,9 +8,11 @@
 //     change a key. Nothing else opens a window or moves a key's time.
 //   - A key is kept for a second after it has expired, for a clock that steps back.
 //   - A token bucket that refuses under a lowered rate is kept until that rate has repaid it.
+//   - Any operation on a set drops the members and waiters that have lapsed.
 package storetest
 
 import (
+	"slices"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -25,8 +27,7 @@ import (
 func Run(t *testing.T, open func(t *testing.T, clock func() quota.Time) store.Store) {
 	run := func(name string, test func(*rig)) {
 		t.Run(name, func(t *testing.T) {
-			r := &rig{t: t, start: time.Now().Truncate(day).Add(2 * day).UnixMicro()}
-			r.now.Store(r.start)
+			r := newRig(t)
 			r.store = open(t, r.now.Load)
 			test(r)
 		})
@@ -39,7 +40,7 @@ func Run(t *testing.T, open func(t *testing.T, clock func() quota.Time) store.St
 			run(c.name+"/"+q.Algorithm.String()+"_"+q.Align.String(), func(r *rig) { c.test(r, q) })
 		}
 	}
-	for _, c := range calls {
+	for _, c := range slices.Concat(calls, sets) {
 		run(c.name, c.test)
 	}
 }
@@ -84,10 +85,16 @@ func withLimit(q quota.Quota, limit int64) quota.Quota {
 
 // rig is a store under test and its clock, which starts at a midnight in UTC.
 type rig struct {
-	t     *testing.T
-	store store.Store
-	start quota.Time
-	now   atomic.Int64
+	t       *testing.T
+	store   store.Store
+	records store.Records
+	start   quota.Time
+	now     atomic.Int64
+}
+
+func newRig(t *testing.T) *rig {
+	r := &rig{t: t, start: time.Now().Truncate(day).Add(2 * day).UnixMicro()}
+	return r.at(0)
 }
 
 func (r *rig) instant(since time.Duration) quota.Time { return r.start + since.Microseconds() }

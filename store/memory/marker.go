@@ -1,0 +1,23 @@
+package memory
+
+import (
+	"github.com/weir/weir/quota"
+	"github.com/weir/weir/store"
+)
+
+// A marker is a slot whose time is when it lapses. Its fill is 0, below any counter's.
+
+func (t *task) judgeMarker(op *store.Op, now quota.Time) {
+	op.Result = store.Result{Now: now, Fits: op.Kind == store.Issue || t.slot != nil && now < t.slot.time}
+}
+
+func (t *task) applyToMarker(op *store.Op, now quota.Time) {
+	switch {
+	case !op.Applied:
+	case op.Kind == store.Redeem:
+		t.shard.forget(t.slot)
+	default:
+		t.slot.time = now + op.Quota.Period.Microseconds()
+		t.shard.keep(t.slot, expiryAfter(t.slot.time))
+	}
+}
