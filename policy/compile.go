@@ -41,19 +41,20 @@ type compiler struct {
 	names, ids map[string]place
 	// rulePlaces runs parallel to the policy's Rules.
 	rulePlaces []place
+	tables     map[string]*table
 	zones      map[string]*time.Location
 }
 
 func newCompiler() *compiler {
 	return &compiler{
 		policy: &Policy{
-			IPv6Prefix: defaultIPv6Prefix, Headers: IETF, Units: []string{Requests},
+			IPv6Prefix: defaultIPv6Prefix, Headers: IETF, TicketLifetime: defaultTicketLifetime, Units: []string{Requests},
 			Slots: map[string]int{}, Actions: map[string]*RuleSet{},
 		},
 		whole:    Spec{Attributes: map[string]AttributeSpec{}, Lists: map[string]ListSpec{}, Facts: map[string]string{}},
 		declared: map[string]place{}, forgeable: map[int]bool{},
 		names: map[string]place{}, ids: map[string]place{},
-		zones: map[string]*time.Location{},
+		tables: map[string]*table{}, zones: map[string]*time.Location{},
 	}
 }
 
@@ -61,6 +62,7 @@ func (c *compiler) compile(parts []part) (*Policy, error) {
 	p := c.policy
 	c.settings(parts)
 	c.declarations(parts)
+	c.readTables(parts)
 	for _, part := range parts {
 		for i, spec := range part.Exempt {
 			p.Exempt.List = append(p.Exempt.List, c.filter(part.at.key("exempt").index(i), "exempt", spec))
@@ -80,6 +82,7 @@ func (c *compiler) compile(parts []part) (*Policy, error) {
 		return nil, c.errors.Sorted()
 	}
 	c.warnOfGaps()
+	c.warnOfTables()
 	p.Warnings = p.Warnings.Sorted()
 	p.index()
 
@@ -123,6 +126,11 @@ func (c *compiler) settings(parts []part) {
 			}
 			p.IPv6Prefix, c.whole.IPv6Prefix = part.IPv6Prefix, part.IPv6Prefix
 			agree(part.at, "ipv6_prefix", p.IPv6Prefix)
+		}
+		if part.TicketLifetime != "" {
+			p.TicketLifetime = c.duration(part.at, "ticket_lifetime", part.TicketLifetime, defaultTicketLifetime, minTicketLifetime, maxTicketLifetime)
+			c.whole.TicketLifetime = p.TicketLifetime.String()
+			agree(part.at, "ticket_lifetime", p.TicketLifetime)
 		}
 		if part.Headers != nil {
 			p.Headers, c.whole.Headers = c.headers(part.at.key("headers"), part.Headers), part.Headers

@@ -137,7 +137,7 @@ func (c *compiler) warnOfGaps() {
 		if len(r.Actions) > 0 {
 			continue
 		}
-		if r.When == nil && r.Mode == Enforce && !r.unlimited() {
+		if r.When == nil && r.Mode == Enforce && !r.unlimited() && r.CountOn == nil && r.Distinct == nil && r.Dedupe == 0 {
 			return
 		}
 		if first == nil {

@@ -75,3 +75,14 @@ func (s *Share) Of(capacity int64) int64 {
 	n, _ := bits.Div64(hi, lo, uint64(s.Den))
 	return int64(n)
 }
+
+// String returns the word for it in a policy file.
+func (c Counting) String() string { return choices["counting"][c] }
+
+// String returns the word for it in a policy file, or "" for none.
+func (d Dedupe) String() string {
+	if d == 0 {
+		return ""
+	}
+	return choices["dedupe"][d-UntilStart]
+}

@@ -10,8 +10,8 @@ import (
 	"github.com/weir/weir/quota"
 )
 
-// limits reads a rule's limits and overrides.
-func (c *compiler) limits(at place, r *Rule, spec RuleSpec) {
+// limits reads a rule's limits and overrides, and reports whether the limits are sound.
+func (c *compiler) limits(at place, r *Rule, spec RuleSpec) bool {
 	before := len(c.errors)
 	shared := c.counting(at, LimitSpec{Algorithm: spec.Algorithm, Align: spec.Align, Timezone: spec.Timezone}, counting{})
 	switch {
@@ -20,22 +20,45 @@ func (c *compiler) limits(at place, r *Rule, spec RuleSpec) {
 	case isUnlimited(spec.Limit):
 		c.refuseSettings(at, spec.Limit[0], spec.Burst)
 		r.Limits = c.borrowPeriods(at, spec.Overrides, shared)
+	case isZero(spec.Limit):
+		r.Limits = c.zeroLimits(at, spec, shared)
 	case c.checkList(at, spec.Limit, spec.Burst):
 		r.Limits = c.ownLimits(at, spec, shared)
 	}
 	sound := len(c.errors) == before && (len(r.Limits) > 0 || isUnlimited(spec.Limit))
-	for i, o := range spec.Overrides {
-		at := at.key("overrides").index(i)
-		override := Override{When: c.requiredCondition(at, o.When), Until: c.until(at, o.Until)}
-		c.requireTrust(at.key("when"), override.When.Reads(), "choose its own limit")
-		if sound {
-			override.Limits = c.overrideLimits(at, o, r.Limits)
+	c.overrides(at, r, spec.Overrides, func(at place, o OverrideSpec) []quota.Quota {
+		if !sound {
+			return nil
 		}
-		r.Overrides = append(r.Overrides, override)
-	}
+		return c.overrideLimits(at, o, r.Limits)
+	})
 	if !sound && r.unlimited() {
 		r.Limits = []quota.Quota{{}} // spares the errors about unlimited rules
 	}
+	return sound
+}
+
+// isZero reports whether the limit is a 0 with no period, which needs none to refuse everything.
+func isZero(items []LimitSpec) bool {
+	return len(items) == 1 && strings.TrimSpace(items[0].Limit) == "0"
+}
+
+// zeroLimits gives a bare 0 the periods that its overrides count, or else one that nothing depends on.
+func (c *compiler) zeroLimits(at place, spec RuleSpec, shared counting) []quota.Quota {
+	if limits := c.borrowPeriods(at, spec.Overrides, shared); limits != nil {
+		for i := range limits {
+			limits[i].Limit = 0
+		}
+		return limits
+	}
+	for i, o := range spec.Overrides {
+		if len(o.Limit) > 0 && !isUnlimited(o.Limit) && !isZero(o.Limit) {
+			c.fail(at.key("overrides").index(i).key("limit"), "the rule has no period, so the override needs one; write an amount and a period, such as 100/1m")
+		}
+	}
+	spec.Limit = slices.Clone(spec.Limit)
+	spec.Limit[0].Limit = "0/1d"
+	return c.ownLimits(at, spec, shared)
 }
 
 func (c *compiler) ownLimits(at place, spec RuleSpec, shared counting) []quota.Quota {
@@ -75,7 +98,7 @@ func (c *compiler) refuseSettings(at place, item LimitSpec, burst string) {
 	if burst != "" {
 		c.fail(at.key("burst"), "unlimited has no burst; remove it, or put it beside a limit")
 	}
-	if item != (LimitSpec{Limit: item.Limit}) {
+	if item != (LimitSpec{Limit: item.Limit, LimitFrom: item.LimitFrom}) {
 		c.fail(at.key("limit"), "unlimited counts nothing; write it alone")
 	}
 }

@@ -9,6 +9,17 @@ import (
 	"github.com/weir/weir/quota"
 )
 
+// overrides reads a rule's overrides; numbers reads the limits of one.
+func (c *compiler) overrides(in place, r *Rule, specs []OverrideSpec, numbers func(place, OverrideSpec) []quota.Quota) {
+	for i, o := range specs {
+		at := in.key("overrides").index(i)
+		override := Override{When: c.requiredCondition(at, o.When), Until: c.until(at, o.Until)}
+		c.requireTrust(at.key("when"), override.When.Reads(), "choose its own limit")
+		override.Limits = numbers(at, o)
+		r.Overrides = append(r.Overrides, override)
+	}
+}
+
 // borrowPeriods gives an unlimited rule the periods that its overrides count.
 // A limit that cannot be read is left for overrideLimits to report.
 func (c *compiler) borrowPeriods(in place, overrides []OverrideSpec, shared counting) []quota.Quota {
@@ -56,6 +67,10 @@ func matching(limits []quota.Quota, q quota.Quota, w counting) []int {
 func (c *compiler) overrideLimits(at place, spec OverrideSpec, rule []quota.Quota) []quota.Quota {
 	limits := slices.Clone(rule)
 	switch {
+	case spec.Concurrency != "":
+		c.fail(at.keyItself("concurrency"), "the rule has a limit, not concurrency; give the override a limit too")
+	case slices.ContainsFunc(spec.Limit, func(item LimitSpec) bool { return item.LimitFrom != LimitFromSpec{} }):
+		c.fail(at.key("limit"), "an override gives fixed numbers, and wins over limit_from; move limit_from to the rule's own limit")
 	case isUnlimited(spec.Limit):
 		c.refuseSettings(at, spec.Limit[0], spec.Burst)
 		for i := range limits {

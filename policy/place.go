@@ -97,6 +97,9 @@ var choices = map[string][]string{
 	"algorithm":  {"fixed_window", "token_bucket", "sliding_window", "sliding_log"},
 	"align":      {"first_hit", "clock", "calendar"},
 	"mode":       {"enforce", "shadow", "off"},
+	"counting":   {"exact", "leased", "per_node"},
+	"dedupe":     {"until_start", "until_end"},
+	"scope":      {"rule", "all"},
 }
 
 var separators = strings.NewReplacer("-", "", "_", "", " ", "")

@@ -15,7 +15,7 @@ func (c *compiler) rule(at place, spec RuleSpec) {
 		Name: spec.Name, ID: cmp.Or(spec.ID, spec.Name), Position: at.position(), Number: len(c.policy.Rules),
 		Actions:      c.actions(at.key("action"), spec.Action),
 		When:         c.condition(at, "when", spec.When),
-		By:           c.keySlots(at.key("by"), spec.By),
+		By:           c.slots(at, "by", spec.By),
 		IfMissing:    IfMissing(c.choose(at.key("if_missing"), "if_missing", spec.IfMissing)),
 		Unit:         c.unit(at.key("unit"), spec.Unit),
 		CountRefused: spec.CountRefused,
@@ -23,7 +23,7 @@ func (c *compiler) rule(at place, spec RuleSpec) {
 	}
 	c.policy.Rules, c.rulePlaces = append(c.policy.Rules, r), append(c.rulePlaces, at)
 	c.identify(at, r, spec)
-	c.limits(at, r, spec)
+	c.counts(at, r, spec)
 	c.rollout(at, r, spec)
 
 	trust, gain := c.warnOfTrust, "choose whether this rule applies"
@@ -35,6 +35,8 @@ func (c *compiler) rule(at place, spec RuleSpec) {
 	trust(at.key("enforce_when"), r.EnforceWhen.Reads(), gain)
 	if lifts && r.IfMissing != UseIP {
 		trust(at.key("by"), r.By, gain)
+	} else if r.Ban != nil {
+		c.warnOfTrust(at.key("by"), r.By, "dodge the ban, or bring it on somebody else, by changing it")
 	} else {
 		c.warnOfTrust(at.key("by"), r.By, "get a fresh tally by changing it")
 	}
@@ -81,21 +83,27 @@ func (c *compiler) actions(at place, names []string) []string {
 	return actions
 }
 
-func (c *compiler) keySlots(at place, names []string) []int {
+// slots reads the list of attributes under a key.
+func (c *compiler) slots(in place, key string, names []string) []int {
 	var slots []int
 	for i, name := range names {
-		switch slot, ok := c.policy.Slots[name]; {
-		case !ok && strings.Contains(name, ","):
-			c.fail(at.index(i), "%q is one name; for several write by: [%s]", name, name)
-		case !ok:
-			unknown(c, at.index(i), "attribute", name, c.policy.Slots, "declare it under attributes")
-		case slices.Contains(slots, slot):
-			c.fail(at.index(i), "by lists %s twice; remove one", name)
-		default:
+		at := in.key(key).index(i)
+		if strings.Contains(name, ",") {
+			c.fail(at, "%q is one name; for several write %s: [%s]", name, key, name)
+		} else if slot, ok := c.attribute(at, name); ok && slices.Contains(slots, slot) {
+			c.fail(at, "%s lists %s twice; remove one", key, name)
+		} else if ok {
 			slots = append(slots, slot)
 		}
 	}
 	return slots
+}
+
+func (c *compiler) attribute(at place, name string) (slot int, ok bool) {
+	if slot, ok = c.policy.Slots[name]; !ok {
+		unknown(c, at, "attribute", name, c.policy.Slots, "declare it under attributes")
+	}
+	return slot, ok
 }
 
 func (c *compiler) unit(at place, name string) int {

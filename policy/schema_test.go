@@ -24,7 +24,9 @@ type object = map[string]any
 type generator struct{ definitions object }
 
 var requiredKeys = map[reflect.Type][]string{
-	reflect.TypeFor[RuleSpec]():     {"name", "limit"},
+	reflect.TypeFor[RuleSpec]():     {"name"},
+	reflect.TypeFor[TableSpec]():    {"file", "key"},
+	reflect.TypeFor[BanSpec]():      {"for"},
 	reflect.TypeFor[FilterSpec]():   {"name"},
 	reflect.TypeFor[JWTSpec]():      {"issuer", "audience"},
 	reflect.TypeFor[OverrideSpec](): {"when"},
@@ -53,6 +55,8 @@ func words(list []string, more ...string) object {
 
 func (g generator) value(t reflect.Type, key string) object {
 	switch t.Kind() {
+	case reflect.Pointer:
+		return g.value(t.Elem(), key)
 	case reflect.Struct:
 		return g.structure(t)
 	case reflect.Slice:
@@ -90,6 +94,10 @@ func (g generator) structure(t reflect.Type) object {
 	}
 	if t == reflect.TypeFor[FilterSpec]() {
 		full["anyOf"] = []object{{"required": []string{"when"}}, {"required": []string{"header"}}}
+	}
+	if t == reflect.TypeFor[RuleSpec]() {
+		full["anyOf"] = []object{{"required": []string{"limit"}}, {"required": []string{"ban"}}, {"required": []string{"concurrency"}}, {"required": []string{"dedupe"}}}
+		full["not"] = object{"required": []string{"limit", "concurrency"}}
 	}
 	definition := full
 	for _, f := range yamlfile.Fields(t) {
