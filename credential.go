@@ -43,9 +43,9 @@ func (c *credentials) read(s *policy.Source) []string {
 	switch {
 	case c.http == nil:
 	case s.Query != "":
-		c.values = append(c.values, normal.Query(c.http.URI, s.Query))
+		c.values = normal.AppendQuery(c.values, c.http.URI, s.Query)
 	case s.Cookie != "":
-		c.values = append(c.values, normal.Cookie(c.http.Header["Cookie"], s.Cookie))
+		c.values = normal.AppendCookie(c.values, c.http.Header["Cookie"], s.Cookie)
 	default:
 		c.values = append(c.values, c.http.Header[s.Header]...)
 	}

@@ -103,6 +103,7 @@ cases:
   non-ASCII values reach the server as they were sent:
     - {send: GET /app/x, headers: ["X-Key: clé"], status: 403}
     - {send: GET /app/x, headers: ["Cookie: a=é; key=banned"], status: 403}
+    - {send: GET /app/x, headers: ["Cookie: key=clé"], status: 403}
     - {send: "GET /app/x?key=cl%C3%A9", status: 403}
     - {send: GET /app/x, headers: ['X-Key: cl\xe9'], status: 200}
 
@@ -111,6 +112,7 @@ cases:
     - {send: GET /app/key, headers: ['X-Key: a\xfeb'], status: 200}
     - {send: GET /app/key, headers: ['x-key: a\xffb'], status: 429}
     - {send: "GET /app/key?key=a%FEb", status: 429}
+    - {send: GET /app/key, headers: ['Cookie: key=a\xfeb'], status: 429}
 
   odd header names:
     - {send: GET /app/once, headers: ["__proto__: x", "constructor: x", "Origin: https://example.com"], status: 200}

@@ -4,8 +4,8 @@
 package normal
 
 import (
-	"net/http"
 	"net/netip"
+	"net/textproto"
 	"net/url"
 	"strings"
 	"unicode/utf8"
@@ -71,16 +71,16 @@ func Address(text string) (netip.Addr, string) {
 	return addr, text
 }
 
-// Query returns the first value of a parameter in a request target.
-func Query(uri, name string) string {
+// AppendQuery appends the values of a parameter in a request target, but no empty one.
+func AppendQuery(values []string, uri, name string) []string {
 	_, query, _ := strings.Cut(uri, "?")
 	// url.ParseQuery would drop every parameter of a query that has too many.
 	for pair := range strings.SplitSeq(query, "&") {
 		if key, value, _ := strings.Cut(pair, "="); unescapeQuery(key) == name && value != "" {
-			return unescapeQuery(value)
+			values = append(values, unescapeQuery(value))
 		}
 	}
-	return ""
+	return values
 }
 
 func unescapeQuery(text string) string {
@@ -90,14 +90,24 @@ func unescapeQuery(text string) string {
 	return text
 }
 
-// Cookie returns the first value of a cookie in the lines of a Cookie header.
-func Cookie(lines []string, name string) string {
-	if len(lines) == 0 {
-		return ""
+// AppendCookie appends the values of a cookie in the lines of a Cookie header,
+// but no empty one. A browser sends one for each path and domain that it was set for.
+func AppendCookie(values, lines []string, name string) []string {
+	// net/http would drop a value with a quote, a backslash or a byte that is not
+	// ASCII, and every cookie of a header that has too many. Other servers read them.
+	for _, line := range lines {
+		for pair := range strings.SplitSeq(line, ";") {
+			key, value, _ := strings.Cut(pair, "=")
+			if textproto.TrimString(key) != name {
+				continue
+			}
+			if value = textproto.TrimString(value); len(value) > 1 && value[0] == '"' && value[len(value)-1] == '"' {
+				value = value[1 : len(value)-1]
+			}
+			if value != "" {
+				values = append(values, value)
+			}
+		}
 	}
-	c, err := (&http.Request{Header: http.Header{"Cookie": lines}}).Cookie(name)
-	if err != nil {
-		return ""
-	}
-	return c.Value
+	return values
 }

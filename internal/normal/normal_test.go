@@ -70,3 +70,15 @@ func TestAddress(t *testing.T) {
 		}
 	}
 }
+
+func TestCookie(t *testing.T) {
+	for header, want := range map[string]string{
+		"id=ann; id=bob": "ann|bob", "a=1\nb=2;id = ann ": "ann", `id="ann"`: "ann", "id=; id; id=ann": "ann", "id=YQ==": "YQ==",
+		"id=clé": "clé", "id=a\xffb": "a\xffb", `id={"n":"a\b"}`: `{"n":"a\b"}`, `id="`: `"`,
+		strings.Repeat("a=1; ", 5000) + "id=ann": "ann", "ID=ann; xid=ann; a=id=ann": "", "": "",
+	} {
+		if got := strings.Join(normal.AppendCookie(nil, strings.Split(header, "\n"), "id"), "|"); got != want {
+			t.Errorf("Cookie(%.40q) = %q, want %q", header, got, want)
+		}
+	}
+}
