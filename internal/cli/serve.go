@@ -7,7 +7,6 @@ import (
 	"log/slog"
 	"os"
 	"os/signal"
-	"strings"
 	"syscall"
 	"time"
 
@@ -15,7 +14,6 @@ import (
 
 	"github.com/weir/weir/internal/gctune"
 	"github.com/weir/weir/internal/server"
-	"github.com/weir/weir/store/memory"
 )
 
 // serveOptions are the flags of a command that runs a server.
@@ -62,11 +60,7 @@ func (o *serveOptions) register(cmd *cobra.Command) {
 	parsedFlag(cmd, &o.RESP, parseAddress, "resp", "ADDR", server.Off, "address for Redis clients, or off")
 	parsedFlag(cmd, &o.Admin, parseAddress, "admin", "ADDR", "127.0.0.1:6070", "address of the metrics, or off")
 
-	choiceFlag(cmd, &o.store, "store", "where tallies are counted", "memory")
-	cmd.Flags().StringVar(&o.State, "state", "", "`DIR` that tallies are saved in, or off (default: a per-user directory)")
-	_ = cmd.MarkFlagDirname("state") // The flag exists.
-	parsedFlag(cmd, &o.MaxMemory, parseMemory, "max-memory", "SIZE", fmt.Sprintf("%dMiB", memory.DefaultMaxBytes>>20), "cap on the memory that tallies take")
-
+	o.registerStore(cmd)
 	o.registerSecurity(cmd)
 
 	timeout := durationFrom(time.Millisecond)
@@ -90,13 +84,8 @@ func (o *serveOptions) complete() (err error) {
 	if err := o.completeSecurity(); err != nil {
 		return err
 	}
-	switch {
-	case strings.EqualFold(o.State, server.Off):
-		o.State = server.Off
-	case o.State == "":
-		if o.State, err = server.DefaultState(); err != nil {
-			return err
-		}
+	if err := o.completeStore(); err != nil {
+		return err
 	}
 
 	var level slog.Level

@@ -30,6 +30,8 @@ type Config struct {
 	// Proxy, if set, puts the server in front of an application.
 	Proxy *ProxyConfig
 
+	// Shared, if it has a URL, is used in place of the embedded store.
+	Shared SharedStore
 	// State is the directory that tallies are saved in, or Off.
 	State string
 	// MaxMemory bounds the memory store, in bytes. Zero is the store's default.

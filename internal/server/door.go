@@ -91,10 +91,12 @@ func (s *Server) apiService() service {
 }
 
 func (s *Server) adminService() service {
-	registry := metrics.NewRegistry(metrics.Sources{
-		Version: s.config.Version, Engine: s.stats, Malformed: s.api.Malformed, Memory: s.store.Stats,
+	sources := metrics.Sources{
+		Version: s.config.Version, Engine: s.stats, Malformed: s.api.Malformed,
 		Rules: []func() []weir.RuleStats{s.respStats},
-	})
+	}
+	s.addStoreMetrics(&sources)
+	registry := metrics.NewRegistry(sources)
 	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{ErrorLog: s.errorLog()}))
 	mux.Handle("/healthcheck", api.Health(s.ready))

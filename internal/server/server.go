@@ -17,7 +17,6 @@ import (
 	"github.com/weir/weir/internal/envoy"
 	"github.com/weir/weir/internal/envoyconfig"
 	"github.com/weir/weir/internal/forwardauth"
-	"github.com/weir/weir/store/memory"
 )
 
 // Server is a policy, a store and the doors to them.
@@ -26,7 +25,7 @@ type Server struct {
 	log      *slog.Logger
 	doors    []*door
 	certs    *certificates
-	store    *memory.Store
+	store    keeper
 	engine   *weir.Engine
 	envoy    *envoyconfig.Judge
 	judges   envoy.Judges
@@ -64,7 +63,7 @@ func (s *Server) open(ctx context.Context) (err error) {
 			return err
 		}
 	}
-	if s.store, err = s.openStore(); err != nil {
+	if err := s.openStore(); err != nil {
 		return err
 	}
 	if err := s.openRules(weir.Options{Store: s.store, Logger: s.log}); err != nil {
@@ -77,21 +76,6 @@ func (s *Server) open(ctx context.Context) (err error) {
 		d.service = d.build()
 	}
 	return nil
-}
-
-func (s *Server) openStore() (*memory.Store, error) {
-	options := memory.Options{MaxBytes: s.config.MaxMemory, Logger: s.log}
-	if s.config.State == Off {
-		return memory.New(options), nil
-	}
-	store, err := memory.Open(s.config.State, options)
-	switch {
-	case errors.Is(err, memory.ErrLocked):
-		return nil, fmt.Errorf("the state directory %s is in use by another server; give each its own with --state DIR, or pass --state off", s.config.State)
-	case err != nil:
-		return nil, fmt.Errorf("cannot keep state in %s: %w; pass another --state DIR, or --state off", s.config.State, err)
-	}
-	return store, nil
 }
 
 // close releases the ports and saves the tallies.
@@ -164,7 +148,7 @@ func (s *Server) announce() {
 	p := s.engine.Policy()
 	s.log.Info("serving", append(fields,
 		"policy", s.config.Policy, "policy_version", p.Version, "rules", len(p.Rules),
-		"state", s.config.State, "version", s.config.Version)...)
+		"store", s.storeKind(), "state", s.config.State, "version", s.config.Version)...)
 }
 
 func (s *Server) drain(ctx context.Context) {
