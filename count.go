@@ -1,8 +1,6 @@
 package weir
 
 import (
-	"context"
-	"slices"
 	"time"
 
 	"github.com/weir/weir/policy"
@@ -10,37 +8,45 @@ import (
 	"github.com/weir/weir/store"
 )
 
-// refused is the flag that ties the enforcing operations into one group. The
-// other flags go to shadow rules.
-const refused store.Flags = 1
+const (
+	// refused is the flag that ties the enforcing operations into one group.
+	refused store.Flags = 1 << iota
+	// banned holds back even the rules that count refusals. The higher flags go to shadow rules.
+	banned
+)
 
-// storeErrorWait is the wait named when a rule refuses without knowing its tally.
-const storeErrorWait = time.Second
+// hintedWait is the wait named when there is no telling: the tally is out of
+// reach, or is of slots, which come back as their holders finish.
+const hintedWait = time.Second
 
-// closed stands in for the limit of a rule whose key is missing, so that such a
+// closed and unpriced stand in for the limit of a rule whose key or cost is missing, so that such a
 // refusal holds back the other charges as any refusal does.
-var closed = quota.Quota{Period: time.Second}
+var closed, unpriced = quota.Quota{Period: time.Second}, quota.Quota{Period: time.Second}
 
 // addOps turns the matches into store operations, and outcomes still to be filled in.
-func (d *Decision) addOps(peek bool) {
+func (d *Decision) addOps(req *Request) {
 	w := &d.work
 	shadows := false
 	for i := range w.matches {
 		m := &w.matches[i]
 		m.first = len(w.ops)
-		limits := m.limits
-		switch m.standing {
-		case counted:
-			for j := range limits {
-				d.addOp(m, &limits[j], peek)
+		switch {
+		case req.Settle || w.costs[m.rule.Unit].refund && m.standing != watched:
+			d.addAdjustments(m, req)
+		case m.standing == counted:
+			for j := range m.limits {
+				d.addCharge(m, &m.limits[j], req)
 			}
-		case keyless:
-			if len(limits) > 0 {
-				d.addOp(m, &limits[0], true)
-			}
-		case skipped:
+		case m.standing == watched:
+			d.addBanCheck(m)
+		case m.standing == skipped:
 			d.Skipped = append(d.Skipped, m.rule.Rule)
-		case replaced:
+		case m.standing != replaced && len(m.limits) > 0:
+			op := d.addOp(m, &m.limits[0], store.Peek)
+			op.Tally, op.Quota, op.Posture = m.rule.keyless, &closed, store.Deny
+			if m.standing == costless {
+				op.Quota = &unpriced
+			}
 		}
 		m.end = len(w.ops)
 		shadows = shadows || !m.enforcing
@@ -48,121 +54,94 @@ func (d *Decision) addOps(peek bool) {
 	if shadows {
 		w.groupShadows()
 	}
+	if w.special && req.Finish == FinishByTicket && !req.Peek && !req.Settle {
+		w.addMarker()
+	}
 }
 
-func (d *Decision) addOp(m *match, l *limit, peek bool) {
+// addOp adds an operation that, if m is enforcing, can refuse the request.
+func (d *Decision) addOp(m *match, l *limit, kind store.Kind) *store.Op {
 	w, r := &d.work, m.rule
 	w.ops = append(w.ops, store.Op{})
 	op := &w.ops[len(w.ops)-1]
-	op.Posture, op.Tally, op.Key, op.Quota, op.Cost = r.posture, l.tally, m.key, l.quota, w.costs[r.Unit]
+	op.Kind, op.Posture, op.Tally, op.Key, op.Quota, op.Cost = kind, r.posture, l.tally, m.key, l.quota, m.cost
 	d.Rules = append(d.Rules, Outcome{})
 	o := &d.Rules[len(d.Rules)-1]
-	o.Rule, o.Quota, o.Unit, o.Cost, o.limit, o.key = r.Rule, l.quota, w.plan.Units[r.Unit], op.Cost, l, m.key
-
-	if m.standing == keyless {
-		op.Tally, op.Quota = r.keyless, &closed
-	}
-	if max(op.Cost, 1) > op.Quota.Capacity() {
-		op.Posture = store.Deny // no tally is needed to refuse this
-	}
-	switch {
-	case peek:
-		op.Kind = store.Peek
-	case r.CountRefused:
-		op.Kind = store.Force
-	default:
-		op.Unless = refused
-	}
+	o.Rule, o.Quota, o.Unit, o.Cost, o.limit, o.key = r.Rule, l.quota, r.terms.unit, m.cost, l, m.key
 	if m.enforcing {
 		op.Veto = refused
 	} else {
 		o.Mode = policy.Shadow
 	}
+	return op
 }
 
-// groupShadows makes each shadow rule's charges hang on what they would hang on
-// if that rule alone were enforced: its own limits, and the enforcing limits that
-// it would not replace. A rule with one limit that replaces nothing needs no flag.
-func (w *workspace) groupShadows() {
-	flag := refused
-	for i := 0; i < len(w.matches); {
-		m := &w.matches[i]
-		first, end, displaces := m.first, m.end, false
-		for ; i < len(w.matches) && w.matches[i].rule == m.rule; i++ {
-			end, displaces = w.matches[i].end, displaces || !w.matches[i].enforcing && w.matches[i].displaces()
-		}
-		if end-first < 2 && !displaces || !slices.ContainsFunc(w.ops[first:end], isShadowCharge) {
-			continue
-		}
-		group := shadowGroup{m, first, end, displaces}
-		if flag <<= 1; flag != 0 {
-			w.tie(group, flag)
-			continue
-		}
-		w.late = append(w.late, group)
-		for j := first; j < end; j++ {
-			if isShadowCharge(w.ops[j]) {
-				w.ops[j].Kind = store.Peek
-			}
-		}
+func (d *Decision) addCharge(m *match, l *limit, req *Request) {
+	op := d.addOp(m, l, store.Charge)
+	op.Unless = refused
+	if max(op.Cost, 1) > op.Quota.Capacity() {
+		op.Posture = store.Deny // no tally is needed to refuse this
+	}
+	// A request in line asks many times, and must be counted once.
+	if m.rule.CountRefused && req.Wait == 0 {
+		op.Kind, op.Unless = store.Force, banned
+	}
+	if m.rule.special {
+		d.work.specialise(op, m, req)
+	}
+	if req.Peek {
+		onlyLook(op)
 	}
 }
 
-// shadowGroup bounds the operations of one shadow rule.
-type shadowGroup struct {
-	match      *match
-	first, end int
-	displaces  bool
-}
-
-func (w *workspace) tie(g shadowGroup, flag store.Flags) {
-	for j := range w.ops {
-		op := &w.ops[j]
-		own := g.first <= j && j < g.end
-		if own && isShadowCharge(*op) {
-			op.Unless = flag
-		}
-		if own || op.Veto&refused != 0 {
-			op.Veto |= flag
+// specialise turns a charge into what m's kind of rule does.
+func (w *workspace) specialise(op *store.Op, m *match, req *Request) {
+	r := m.rule
+	switch {
+	case len(r.Distinct) > 0:
+		op.Kind, op.Member = store.Acquire, m.member
+	case r.Concurrent():
+		op.Kind, op.Member = store.Acquire, w.slotName(r, req)
+		if req.Wait > 0 && m.enforcing {
+			w.standInLine(op, r)
 		}
 	}
-	if g.displaces {
-		w.eachReplaced(g.match, func(other *match) {
-			for j := other.first; j < other.end; j++ {
-				w.ops[j].Veto &^= flag
-			}
-		})
+	if r.unfinishable(req) && (r.Concurrent() || len(r.CountOn) > 0) {
+		onlyLook(op)
 	}
 }
 
-// chargeLate charges a shadow rule that the first call had no flag left for, and only peeked at.
-func (w *workspace) chargeLate(ctx context.Context, s store.Store, g shadowGroup) {
-	const flag = refused << 1
-	for j := range w.ops {
-		w.ops[j].Veto &= refused
-	}
-	if w.tie(g, flag); store.Raised(w.ops)&flag != 0 {
+// addAdjustments adds a settlement or a refund, neither of which can be refused.
+func (d *Decision) addAdjustments(m *match, req *Request) {
+	r, cost := m.rule, d.work.costs[m.rule.Unit]
+	kind := store.Force
+	switch {
+	case m.standing != counted || req.Peek || len(r.Distinct) > 0:
 		return
+	case r.Concurrent() && req.Settle && req.Holder != "":
+		kind = store.Release
+	case r.Concurrent() || !cost.given || cost.refund && !r.Refunds:
+		return
+	case cost.refund:
+		kind = store.Refund
 	}
-	own := w.ops[g.first:g.end]
-	again := slices.Clone(own)
-	for j := range again {
-		op := &again[j]
-		if op.Kind == store.Peek && op.Veto&refused == 0 {
-			op.Kind, op.Unless = store.Charge, flag
-		} else {
-			op.Kind, op.Veto = store.Peek, 0
-		}
-	}
-	s.Do(ctx, again)
-	for j := range again {
-		if again[j].Kind == store.Charge {
-			own[j].Result = again[j].Result
+	for j := range m.limits {
+		op := d.addOp(m, &m.limits[j], kind)
+		if op.Veto = 0; kind == store.Release {
+			op.Member = []byte(req.Holder)
 		}
 	}
 }
 
-func isShadowCharge(op store.Op) bool { return op.Kind == store.Charge && op.Veto&refused == 0 }
+// onlyLook keeps op's verdict and takes away its effect.
+func onlyLook(op *store.Op) { op.Kind, op.Unless = looking(op.Kind), 0 }
+
+func looking(kind store.Kind) store.Kind {
+	if kind.OnSet() {
+		return store.Probe
+	}
+	return store.Peek
+}
 
 // conclude reads the store's results into the outcomes and the verdict.
 func (d *Decision) conclude() {
@@ -192,17 +171,36 @@ func (o *Outcome) read(op *store.Op) {
 	q := op.Quota
 	o.Over, o.Degraded, o.Now = !op.Fits, op.Degraded, op.Now
 	o.Used, o.Remaining, o.Reset = q.Used(op.State, op.Now), q.Remaining(op.State, op.Now), q.Reset(op.State, op.Now)
-	if o.Remaining < max(op.Cost, 1) {
+	if o.Remaining < max(op.Cost, 1) && !(op.Fits && op.Kind.OnSet()) {
 		o.Wait = q.Wait(op.State, op.Now, op.Cost)
 	}
-	switch {
-	case op.Fits:
+	if o.Over {
+		o.blame(op)
+	}
+}
+
+// blame says why op did not fit.
+func (o *Outcome) blame(op *store.Op) {
+	r := o.limit.rule
+	switch q := op.Quota; {
+	case o.Mode == policy.Enforce && op.Veto == 0, op.Kind == store.Release:
+		o.Over = false // an adjustment
 	case q == &closed:
 		o.Reason = MissingKey
+	case q == &unpriced:
+		o.Reason = BadCost
+	case r.ban != nil && o.limit == &r.ban.term:
+		o.Reason = Banned
+	case r.ban != nil && q.Limit == 0:
+		o.Reason = Blocked
 	case o.Wait == quota.Never:
 		o.Reason = NeverFits
 	case o.Wait == 0:
-		o.Reason, o.Wait, o.Remaining = StoreError, storeErrorWait, 0
+		o.Reason, o.Wait, o.Remaining = StoreError, hintedWait, 0
+	case r.Dedupe != 0:
+		o.Reason, o.Wait = Duplicate, quota.Never
+	case r.Concurrent():
+		o.Reason, o.Wait = OverLimit, min(o.Wait, hintedWait)
 	default:
 		o.Reason = OverLimit
 	}

@@ -19,7 +19,13 @@ type Decision struct {
 	RetryAfter time.Duration
 	// Degraded says that some verdict does not rest on the true tally.
 	Degraded bool
-	// Rules has one entry for each limit that judged the request, in file order.
+	// Delay is how long an admitted request is to be held, being past a soft limit. See Pause.
+	Delay time.Duration
+	// Ticket stands for what the request holds, if Request.Finish asked for one.
+	Ticket string
+	// Lease is how long its slots last unless they are renewed, or 0 if it has none.
+	Lease time.Duration
+	// Rules has one entry for each limit that judged the request, and each ban on it, in file order.
 	Rules []Outcome
 	// Skipped are the rules that matched but had nothing to count by.
 	Skipped []*policy.Rule
@@ -45,13 +51,21 @@ const (
 	MissingKey
 	// StoreError refuses a request that a rule could not count.
 	StoreError
+	// Banned refuses a key for its past offences.
+	Banned
+	// Duplicate refuses a job while another with its key waits or runs.
+	Duplicate
+	// BadCost refuses a request for which a rule's cost expression failed.
+	BadCost
 
 	numReasons
 )
 
 // String returns the reason's name in replies, metrics and logs.
 func (r Reason) String() string {
-	return [numReasons]string{"within_limits", "exempt", "blocked", "over_limit", "never_fits", "missing_key", "store_error"}[r]
+	return [numReasons]string{
+		"within_limits", "exempt", "blocked", "over_limit", "never_fits", "missing_key", "store_error", "banned", "duplicate", "bad_cost",
+	}[r]
 }
 
 // Outcome is how one limit of one rule judged a request.
@@ -64,6 +78,8 @@ type Outcome struct {
 	Reason Reason
 	// Degraded says that the verdict does not rest on the true tally.
 	Degraded bool
+	// Warned says that the request fits, but is past the rule's warn.
+	Warned bool
 	// Quota is the limit in force, after overrides.
 	Quota *quota.Quota
 	// Unit is what Cost, Used and Remaining count. The last two are as the request left them.
@@ -73,6 +89,8 @@ type Outcome struct {
 	// again: 0 if it does now, quota.Never if it never will. Both run from Now.
 	Reset, Wait time.Duration
 	Now         quota.Time
+	// Delay is how long the rule's soft limit holds the request, or in shadow would.
+	Delay time.Duration
 
 	limit *limit
 	key   []byte
@@ -93,8 +111,10 @@ func (d *Decision) Status() int {
 	switch {
 	case d.Allowed:
 		return http.StatusOK
-	case d.Reason == Blocked:
+	case d.Reason == Blocked, d.Reason == Banned:
 		return http.StatusForbidden
+	case d.Reason == Duplicate:
+		return http.StatusConflict
 	}
 	return http.StatusTooManyRequests
 }
@@ -112,13 +132,17 @@ func (d *Decision) Tightest() *Outcome {
 }
 
 // Tighter reports whether o constrains the client more than other does. Of two
-// limits that are over, that is the one with the longer wait.
+// limits that are over, that is a ban, or else a duplicate, or else the longer wait.
 func (o *Outcome) Tighter(other *Outcome) bool {
 	switch {
 	case o.Over != other.Over:
 		return o.Over
+	case o.Over && o.Reason.rank() != other.Reason.rank():
+		return o.Reason.rank() > other.Reason.rank()
 	case o.Over:
 		return o.Wait > other.Wait
 	}
 	return o.Remaining < other.Remaining
 }
+
+func (r Reason) rank() uint8 { return [numReasons]uint8{Banned: 2, Duplicate: 1}[r] }

@@ -38,6 +38,8 @@ type Engine struct {
 	log    *slog.Logger
 	plan   atomic.Pointer[plan]
 	totals totals
+	sealer sealer
+	lines  lines
 
 	// path is where Open found the policy, and opened how it looked then.
 	path   string
@@ -60,6 +62,7 @@ func New(p *policy.Policy, o Options) *Engine {
 	if o.Clock == nil {
 		o.Clock = func() quota.Time { return time.Now().UnixMicro() }
 	}
+	e.sealer.open(e.store)
 	e.plan.Store(newPlan(p, &plan{log: e.log, clock: o.Clock}))
 	return e
 }
@@ -68,7 +71,8 @@ func New(p *policy.Policy, o Options) *Engine {
 func (e *Engine) Policy() *policy.Policy { return e.plan.Load().Policy }
 
 // Check judges req, and charges it if it is admitted. An error wraps ErrInvalid;
-// a failing store is not an error.
+// a failing store is not an error. If the decision Holds something, call its Finish
+// when the work is done.
 func (e *Engine) Check(ctx context.Context, req Request) (*Decision, error) {
 	d := new(Decision)
 	if err := e.Decide(ctx, &req, d); err != nil {
@@ -83,25 +87,42 @@ func (e *Engine) Decide(ctx context.Context, req *Request, d *Decision) error {
 		e.totals.invalid.Add(1)
 		return err
 	}
-	if !req.Peek {
+	if !req.Peek && !req.Settle {
 		e.record(d)
 	}
 	return nil
 }
 
 func (e *Engine) decide(ctx context.Context, p *plan, req *Request, d *Decision) error {
-	d.Allowed, d.Reason, d.Rule, d.RetryAfter, d.Degraded = false, WithinLimits, "", 0, false
-	d.Rules, d.Skipped = d.Rules[:0], d.Skipped[:0]
 	w := &d.work
-	w.reset(p)
-	if err := w.match(req); err != nil {
+	w.begin(e, req)
+	if err := d.match(p, req); err != nil {
 		return err
 	}
+	e.count(ctx, req, d)
+	if w.special {
+		return e.followUp(ctx, req, d)
+	}
+	return nil
+}
+
+func (d *Decision) match(p *plan, req *Request) error {
+	d.Delay, d.Ticket, d.Lease = 0, "", 0
+	d.work.reset(p)
+	return d.work.match(req)
+}
+
+// count asks the store about the matches, and reaches a verdict.
+func (e *Engine) count(ctx context.Context, req *Request, d *Decision) {
+	w := &d.work
+	d.Allowed, d.Reason, d.Rule, d.RetryAfter, d.Degraded = false, WithinLimits, "", 0, false
+	d.Rules, d.Skipped, w.ops, w.late = d.Rules[:0], d.Skipped[:0], w.ops[:0], w.late[:0]
 	if w.filter != nil {
 		d.Allowed, d.Reason, d.Rule = w.filter.reason == Exempt, w.filter.reason, w.filter.Name
-		return nil
+		w.matches = w.matches[:0]
+		return
 	}
-	d.addOps(req.Peek)
+	d.addOps(req)
 	if len(w.ops) > 0 {
 		e.store.Do(ctx, w.ops)
 	}
@@ -109,6 +130,25 @@ func (e *Engine) decide(ctx context.Context, p *plan, req *Request, d *Decision)
 		w.chargeLate(ctx, e.store, group)
 	}
 	d.conclude()
+}
+
+// followUp does what only some kinds of rule need after the verdict.
+func (e *Engine) followUp(ctx context.Context, req *Request, d *Decision) error {
+	if req.Settle {
+		e.lines.wakeReleased(d.work.ops)
+		return nil
+	}
+	if !req.Peek {
+		if req.Wait > 0 {
+			if err := e.await(ctx, req, d); err != nil {
+				return err
+			}
+		}
+		e.punish(ctx, d)
+		e.takeHolds(ctx, req, d)
+	}
+	d.soften(!req.Peek)
+	d.dropIdleBans()
 	return nil
 }
 
@@ -117,12 +157,15 @@ type workspace struct {
 	plan *plan
 	identity
 	// costs is indexed as the policy's units are.
-	costs []int64
+	costs []amount
 	// filter is the entry that exempts or blocks the request, if one does.
 	filter  *filter
 	matches []match
 	keys    []byte
-	// ops runs parallel to Decision.Rules.
+	// special says that some match is of a rule that does more than count requests.
+	special bool
+	holding
+	// ops runs parallel to Decision.Rules, until the idle bans are dropped from those. A ticket's marker comes last.
 	ops                   []store.Op
 	late                  []shadowGroup
 	candidates, overrides []int32
@@ -133,6 +176,6 @@ type workspace struct {
 
 func (w *workspace) reset(p *plan) {
 	w.plan, w.filter, w.strip = p, nil, w.strip[:0]
-	w.matches, w.keys, w.ops = w.matches[:0], w.keys[:0], w.ops[:0]
-	w.ignored, w.late, w.unknownUnits = w.ignored[:0], w.late[:0], 0
+	w.matches, w.keys, w.special = w.matches[:0], w.keys[:0], false
+	w.ignored, w.unknownUnits = w.ignored[:0], 0
 }

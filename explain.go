@@ -141,6 +141,13 @@ func (w *explainer) explainRule(r *rule, action string) (matched bool, why strin
 		return false, fmt.Sprintf("%s, but it is skipped: %s", why, w.explainMissing(r))
 	case keyless:
 		why += "; it refuses: " + w.explainMissing(r)
+	case costless:
+		why += "; it refuses: its cost cannot be worked out"
+	case watched:
+		if w.ops[m.first].Fits {
+			return false, why
+		}
+		why += ", but it has banned " + r.describeKey(m.key)
 	case counted:
 		why += "; " + w.explainCount(m)
 	}
@@ -164,7 +171,14 @@ func (w *workspace) explainCount(m *match) string {
 	r := m.rule
 	var limits []string
 	for _, l := range m.limits {
-		limits = append(limits, l.quota.String())
+		switch {
+		case r.Concurrent():
+			limits = append(limits, fmt.Sprintf("%d at once", l.quota.Limit))
+		case len(r.Distinct) > 0:
+			limits = append(limits, l.quota.String()+" different values")
+		default:
+			limits = append(limits, l.quota.String())
+		}
 	}
 	why := "it is unlimited"
 	if len(limits) > 0 {
@@ -172,6 +186,9 @@ func (w *workspace) explainCount(m *match) string {
 	}
 	if m.byIP {
 		why += " (the address stands in for an empty attribute)"
+	}
+	if m.fellBack {
+		why += " (limit_from gives no number)"
 	}
 	if m.override < len(r.Overrides) {
 		why += ", by the override " + r.Overrides[m.override].When.String()

@@ -128,9 +128,9 @@ func (h *headerList) item(o, first *Outcome) {
 	h.text = append(h.text, o.limit.label...)
 }
 
-// advertise writes the name and the terms of quotas[i] for RateLimit-Policy.
-func advertise(name, unit string, quotas []quota.Quota, i int) (label, terms string) {
-	q := quotas[i]
+// advertise writes, for RateLimit-Policy, the name and the terms of q as the rule's limit i.
+func (r *rule) advertise(q *quota.Quota, i int) (label, terms string) {
+	name, unit, quotas := r.Name, r.plan.Units[r.Unit], r.Limits
 	if len(quotas) > 1 {
 		_, period, _ := strings.Cut(quota.Quota{Period: q.Period, Months: q.Months}.String(), "/")
 		name += "/" + period
@@ -139,6 +139,9 @@ func advertise(name, unit string, quotas []quota.Quota, i int) (label, terms str
 		}
 	}
 	terms = fmt.Sprintf(";q=%d", q.Limit)
+	if r.Concurrent() {
+		return strconv.Quote(name), terms + `;qu="concurrent-requests"`
+	}
 	if unit != policy.Requests {
 		terms += fmt.Sprintf(";qu=%+q", unit)
 	}

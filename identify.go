@@ -1,7 +1,6 @@
 package weir
 
 import (
-	"cmp"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -10,7 +9,6 @@ import (
 	"github.com/weir/weir/internal/cond"
 	"github.com/weir/weir/internal/normal"
 	"github.com/weir/weir/policy"
-	"github.com/weir/weir/quota"
 )
 
 // identity is a request's attributes, in the one spelling that rules see.
@@ -178,30 +176,4 @@ func (r *HTTPRequest) client(p *plan) (netip.Addr, string) {
 		}
 	}
 	return addr, text
-}
-
-func (w *workspace) readCosts(costs []Cost) error {
-	if len(costs) > MaxAttributes {
-		return fmt.Errorf("%w: %d costs; the most is %d", ErrInvalid, len(costs), MaxAttributes)
-	}
-	w.costs = append(w.costs[:0], 1)
-	for range w.plan.Units[1:] {
-		w.costs = append(w.costs, 0)
-	}
-	for _, c := range costs {
-		unit := cmp.Or(c.Unit, policy.Requests)
-		if c.Amount < 0 || c.Amount > quota.MaxAmount {
-			return fmt.Errorf("%w: the cost in %.64q is %d; it must be from 0 to %d", ErrInvalid, unit, c.Amount, int64(quota.MaxAmount))
-		}
-		i := slices.Index(w.plan.Units, unit)
-		if i < 0 { // an unknown unit is free, so a slip of case would turn its limit off
-			i = slices.IndexFunc(w.plan.Units, func(known string) bool { return strings.EqualFold(known, unit) })
-		}
-		if i >= 0 {
-			w.costs[i] = c.Amount
-		} else {
-			w.unknownUnits++
-		}
-	}
-	return nil
 }

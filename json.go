@@ -21,6 +21,15 @@ func (d *Decision) AppendJSON(b []byte) []byte {
 	if d.RetryAfter > 0 {
 		b = appendNumber(b, `,"retry_after_ms":`, roundUp(d.RetryAfter, time.Millisecond))
 	}
+	if d.Delay > 0 {
+		b = appendNumber(b, `,"delay_ms":`, roundUp(d.Delay, time.Millisecond))
+	}
+	if d.Ticket != "" {
+		b = appendName(b, `,"ticket":"`, d.Ticket)
+	}
+	if d.Lease > 0 {
+		b = appendNumber(b, `,"lease_ms":`, d.Lease.Milliseconds())
+	}
 	b = strconv.AppendBool(append(b, `,"degraded":`...), d.Degraded)
 	b = append(b, `,"rules":[`...)
 	for i := range d.Rules {
@@ -58,6 +67,15 @@ func (o *Outcome) appendJSON(b []byte) []byte {
 	b = appendNumber(b, `,"reset_ms":`, roundUp(o.Reset, time.Millisecond))
 	if o.Wait > 0 && o.Wait != quota.Never {
 		b = appendNumber(b, `,"wait_ms":`, roundUp(o.Wait, time.Millisecond))
+	}
+	if o.Quota.Algorithm == quota.Leases {
+		b = append(b, `,"concurrent":true`...)
+	}
+	if o.Delay > 0 {
+		b = appendNumber(b, `,"delay_ms":`, roundUp(o.Delay, time.Millisecond))
+	}
+	if o.Warned {
+		b = append(b, `,"warned":true`...)
 	}
 	if o.Degraded {
 		b = append(b, `,"degraded":true`...)

@@ -26,7 +26,7 @@ func (w *workspace) findKey(m *match) {
 		value := w.frame.Values[slot]
 		switch {
 		case value != "" && slot != policy.SlotIP:
-			w.keys = append(binary.AppendUvarint(w.keys, uint64(len(value))<<1), value...)
+			w.keys = appendValue(w.keys, value)
 		case value != "" || m.rule.IfMissing == policy.UseIP && w.frame.Addr.IsValid():
 			w.keys = appendAddress(w.keys, w.frame.Addr, w.plan.IPv6Prefix)
 			m.byIP = m.byIP || value == ""
@@ -39,6 +39,23 @@ func (w *workspace) findKey(m *match) {
 		}
 	}
 	m.key = w.keys[start:]
+}
+
+// findMember sets the value that a distinct rule counts. An absent one is a value too.
+func (w *workspace) findMember(m *match) {
+	start := len(w.keys)
+	for _, slot := range m.rule.Distinct {
+		if slot == policy.SlotIP && w.frame.Addr.IsValid() {
+			w.keys = appendAddress(w.keys, w.frame.Addr, w.plan.IPv6Prefix)
+		} else {
+			w.keys = appendValue(w.keys, w.frame.Values[slot])
+		}
+	}
+	m.member = w.keys[start:]
+}
+
+func appendValue(key []byte, value string) []byte {
+	return append(binary.AppendUvarint(key, uint64(len(value))<<1), value...)
 }
 
 func appendAddress(key []byte, addr netip.Addr, ipv6Prefix int) []byte {

@@ -19,6 +19,9 @@ import (
 type match struct {
 	rule *rule
 	key  []byte
+	cost int64
+	// member is the value that a distinct rule counts.
+	member []byte
 	// limits are those in force, and override is their place in rule.limits.
 	limits    []limit
 	override  int
@@ -26,6 +29,8 @@ type match struct {
 	enforcing bool
 	// byIP says that the address stands in for part of the key.
 	byIP bool
+	// fellBack says that limit_from gave no number.
+	fellBack bool
 	// doubtful says that a condition failed, so the rule may not apply, or not be enforcing.
 	doubtful bool
 	// first and end bound the match's operations and outcomes.
@@ -38,8 +43,12 @@ const (
 	counted standing = iota
 	// keyless is refused for want of a key.
 	keyless
+	// costless is refused for want of a cost.
+	costless
 	skipped
 	replaced
+	// watched only asks whether the key is banned.
+	watched
 )
 
 // match finds the filter, or else the rules, that apply to req.
@@ -49,8 +58,12 @@ func (w *workspace) match(req *Request) error {
 		return fmt.Errorf("%w: the action has %d bytes; the most is %d", ErrInvalid, len(req.Action), MaxAttributeBytes)
 	case len(req.Also) > MaxVariants:
 		return fmt.Errorf("%w: %d sets of repeated attributes; the most is %d", ErrInvalid, len(req.Also), MaxVariants)
+	case len(req.Holder) > maxHolderBytes:
+		return fmt.Errorf("%w: the holder has %d bytes; the most is %d", ErrInvalid, len(req.Holder), maxHolderBytes)
+	case req.Wait < 0 || req.Wait > MaxWait:
+		return fmt.Errorf("%w: the wait is %s; it must be from 0 to %s", ErrInvalid, req.Wait, MaxWait)
 	}
-	if err := w.readCosts(req.Costs); err != nil {
+	if err := w.readCosts(req); err != nil {
 		return err
 	}
 	rules := w.plan.rulesFor(req.Action)
@@ -99,7 +112,7 @@ func (w *workspace) matchReading(req *Request, rules *policy.RuleSet) error {
 	if err := w.matchVariant(req, nil, rules); err != nil {
 		return err
 	}
-	if len(req.Also) > 0 {
+	if len(req.Also) > 0 || len(w.plan.banningEverywhere) > 0 {
 		w.mergeMatches(func(into *match, m match) {
 			if m.override < into.override {
 				into.override, into.limits = m.override, m.limits
@@ -125,14 +138,20 @@ func (w *workspace) matchVariant(req *Request, variant []Attribute, rules *polic
 	if len(p.block) > 0 && w.filter == nil {
 		w.tryFilters(p.block, p.Block.Index)
 	}
-	if w.filter != nil || rules == nil {
+	if w.filter != nil {
+		return nil
+	}
+	for _, r := range p.banningEverywhere {
+		w.watch(r)
+	}
+	if rules == nil {
 		return nil
 	}
 	w.candidates = rules.Index.Candidates(&w.frame, w.candidates[:0])
 	for _, i := range w.candidates {
 		r := &p.rules[rules.List[i].Number]
 		if holds, failed := w.eval(r.When, r.counters); holds || failed {
-			w.matches = append(w.matches, match{rule: r, doubtful: failed})
+			w.matches = append(w.matches, match{rule: r, doubtful: failed, cost: w.costs[r.Unit].n})
 			m := &w.matches[len(w.matches)-1]
 			w.findKey(m)
 			m.enforcing = r.Mode == policy.Enforce || w.promoted(m)
@@ -141,9 +160,26 @@ func (w *workspace) matchVariant(req *Request, variant []Attribute, rules *polic
 				w.overrides = r.overrides.Candidates(&w.frame, w.overrides[:0])
 				m.override, m.limits = w.pickOverride(r, w.overrides)
 			}
+			if r.special {
+				w.refine(m, req)
+			}
 		}
 	}
 	return nil
+}
+
+// refine works out what a special rule needs from the frame. It may move the matches.
+func (w *workspace) refine(m *match, req *Request) {
+	r := m.rule
+	w.special = true
+	if m.standing == counted {
+		w.findCost(m, req)
+		w.findLimits(m, req)
+		w.findMember(m)
+	}
+	if r.ban != nil && !r.Ban.Everywhere {
+		w.watch(r)
+	}
 }
 
 func (w *workspace) tryFilters(filters []filter, index *cond.Index) {
@@ -258,6 +294,7 @@ func (w *workspace) mergeMatches(settle func(into *match, m match)) {
 		if n := len(merged) - 1; n >= 0 && merged[n].rule == m.rule && merged[n].standing == m.standing && bytes.Equal(merged[n].key, m.key) {
 			same := &merged[n]
 			settle(same, m)
+			same.cost = max(same.cost, m.cost)
 			same.enforcing, same.doubtful = same.enforcing || m.enforcing, same.doubtful && m.doubtful
 		} else {
 			merged = append(merged, m)
@@ -269,14 +306,16 @@ func (w *workspace) mergeMatches(settle func(into *match, m match)) {
 // displaces reports whether m takes over from other rules where it is enforcing.
 // One that is itself replaced still does, so that chains work in any order.
 func (m *match) displaces() bool {
-	return len(m.rule.Replaces) > 0 && m.standing != skipped && !m.doubtful
+	return len(m.rule.Replaces) > 0 && m.inPlay() && !m.doubtful
 }
+
+func (m *match) inPlay() bool { return m.standing != skipped && m.standing != watched }
 
 // eachReplaced visits the matches of the rules that m's rule replaces.
 func (w *workspace) eachReplaced(m *match, visit func(*match)) {
 	for _, target := range m.rule.Replaces {
 		for i := w.firstMatch(target); i < len(w.matches) && w.matches[i].rule.Rule == target; i++ {
-			if w.matches[i].standing != skipped {
+			if w.matches[i].inPlay() {
 				visit(&w.matches[i])
 			}
 		}

@@ -23,6 +23,8 @@ type plan struct {
 	rules         []rule
 	// plain holds the rules that list no action.
 	plain *policy.RuleSet
+	// banningEverywhere holds the rules whose bans apply to requests that they do not match.
+	banningEverywhere []*rule
 	// sourced holds the slots of the attributes that are read from HTTP requests.
 	sourced []int
 	// headerNames gives the canonical name of each header that the policy reads.
@@ -58,6 +60,12 @@ type rule struct {
 	// salt makes each rule's enforce_percent pick other keys.
 	salt     uint64
 	counters *counters
+	// special says that the rule does more than count requests against fixed limits.
+	special bool
+	terms   terms
+	ban     *ban
+	// variants holds the limits that limit_from and callers have named.
+	variants *variants
 }
 
 type limit struct {
@@ -88,6 +96,9 @@ func newPlan(from *policy.Policy, old *plan) *plan {
 	for i, r := range from.Rules {
 		p.rules[i] = rule{Rule: r, plan: p, salt: xxhash.Sum64String(r.ID), counters: countersOf("rule", r.Name)}
 		p.rules[i].prepare()
+		if r.Ban != nil && r.Ban.Everywhere && r.Mode != policy.Off {
+			p.banningEverywhere = append(p.banningEverywhere, &p.rules[i])
+		}
 	}
 	for _, a := range from.Attributes {
 		t := new(trouble)
@@ -116,19 +127,36 @@ func (r *rule) prepare() {
 	if len(whens) > 0 {
 		r.overrides = cond.NewIndex(whens)
 	}
+	r.terms = terms{rule: r.Name, unit: r.plan.Units[r.Unit], settles: r.Settles, countOn: r.CountOn, clearOn: r.ClearOn}
+	if len(r.LimitFrom) > 0 || r.CallerLimit {
+		r.variants = new(variants)
+	}
+	if r.Ban != nil {
+		r.ban = newBan(r)
+	}
+	r.special = r.holds() || r.Ban != nil || r.Cost != nil || len(r.Distinct) > 0 || r.Warn != nil || r.Soft != nil ||
+		r.variants != nil
 }
 
 func (r *rule) finite(quotas []quota.Quota) []limit {
 	var limits []limit
-	unit := r.plan.Units[r.Unit]
 	for i := range quotas {
 		if q := &quotas[i]; q.Limit != quota.Unlimited {
-			l := limit{rule: r, quota: q, tally: store.NewTally(q, r.ID, unit)}
-			l.label, l.terms = advertise(r.Name, unit, quotas, i)
-			limits = append(limits, l)
+			limits = append(limits, r.newLimit(q, i))
 		}
 	}
 	return limits
+}
+
+// newLimit puts q in the place of the rule's limit i.
+func (r *rule) newLimit(q *quota.Quota, i int) limit {
+	names := []string{r.ID, r.plan.Units[r.Unit]}
+	if len(r.Distinct) > 0 {
+		names = append(names, "distinct")
+	}
+	l := limit{rule: r, quota: q, tally: store.NewTally(q, names...)}
+	l.label, l.terms = r.advertise(q, i)
+	return l
 }
 
 func (p *plan) rulesFor(action string) *policy.RuleSet {

@@ -27,6 +27,9 @@ type Decider interface {
 	Decide(ctx context.Context, req *Request, d *Decision) error
 	// ReportIdentity compares req.Authenticated with whom the policy would have found.
 	ReportIdentity(ctx context.Context, req *Request) error
+	// Finish settles a ticket, and Renew extends it.
+	Finish(ctx context.Context, ticket string, result Result) error
+	Renew(ctx context.Context, ticket string) error
 }
 
 const (
@@ -57,6 +60,8 @@ type Remote struct {
 	base      string
 	header    http.Header
 	transport *http.Transport
+	// waiting carries the calls that stand in line, which must not hold up those that free a slot.
+	waiting *http.Transport
 
 	// Each kind of failure has a log of its own, so that bad requests hide no outage.
 	unanswered, rejected failureLog
@@ -82,9 +87,10 @@ func NewRemote(address string, o RemoteOptions) (*Remote, error) {
 	case !httpguts.ValidHeaderFieldValue(o.Token):
 		return nil, errors.New("RemoteOptions.Token has a control character")
 	}
+	waiting := transport.Clone()
 	transport.MaxConnsPerHost = maxRemoteConns
 	o.Timeout, o.Logger = cmp.Or(o.Timeout, defaultRemoteTimeout), cmp.Or(o.Logger, slog.Default())
-	r := &Remote{options: o, address: address, base: base.String(), transport: transport}
+	r := &Remote{options: o, address: address, base: base.String(), transport: transport, waiting: waiting}
 	r.unanswered.often.Interval, r.rejected.often.Interval = time.Minute, time.Minute
 	r.header = http.Header{"Content-Type": {"application/json"}}
 	if o.Token != "" {
@@ -94,53 +100,91 @@ func NewRemote(address string, o RemoteOptions) (*Remote, error) {
 }
 
 // Close drops the connections that are not in use.
-func (r *Remote) Close() { r.transport.CloseIdleConnections() }
+func (r *Remote) Close() {
+	r.transport.CloseIdleConnections()
+	r.waiting.CloseIdleConnections()
+}
 
 // Decide asks the server. With no answer in time, or a 5xx, d is Degraded and
 // follows FailClosed. A call that the server rejects with a 4xx, as for a wrong
 // token, is an error that wraps ErrInvalid.
 //
 // The end of ctx does not end the call, or a client could get past the limiter
-// by hanging up. An outcome's Rule has only its Name, and its Quota only Limit,
+// by hanging up; it does end a Wait, with a refusal. An outcome's Rule has only its Name, and its Quota only Limit,
 // Period and Burst.
 func (r *Remote) Decide(ctx context.Context, req *Request, d *Decision) error {
+	d.work.stopKeeping()
+	body, err := encodeRequest(req)
+	if err != nil {
+		return err
+	}
 	var v verdict
-	header, err := r.call(ctx, "/v1/check", req, &v)
+	header, err := r.call(ctx, "/v1/check", body, req.Wait, &v)
 	if err == nil {
 		d.fill(req, &v, header)
+		d.work.decider = r
 	}
 	if err == nil || errors.Is(err, ErrInvalid) {
 		return err
 	}
-	r.report(&r.unanswered, "the Weir server gave no verdict", err, "admitting", !r.options.FailClosed)
+	// A job that waits has a hard cap, so silence never admits it.
+	closed := r.options.FailClosed || req.Wait > 0
+	if req.Wait == 0 || ctx.Err() == nil {
+		r.report(&r.unanswered, "the Weir server gave no verdict", err, "admitting", !closed)
+	}
 	*d = Decision{Allowed: true, Degraded: true}
-	if r.options.FailClosed {
-		d.Allowed, d.Reason, d.RetryAfter = false, StoreError, storeErrorWait
-		d.work.headers.number("Retry-After", roundUp(storeErrorWait, time.Second))
+	if closed {
+		d.Allowed, d.Reason, d.RetryAfter = false, StoreError, hintedWait
+		d.work.headers.number("Retry-After", roundUp(hintedWait, time.Second))
 	}
 	return nil
 }
 
 // ReportIdentity tells the server whom the application authenticated. Any failure is an error.
 func (r *Remote) ReportIdentity(ctx context.Context, req *Request) error {
-	_, err := r.call(ctx, "/v1/identity", req, nil)
+	body, err := encodeRequest(req)
+	if err == nil {
+		_, err = r.call(ctx, "/v1/identity", body, 0, nil)
+	}
 	return err
 }
 
-// call posts req once, and decodes the reply into v unless that is nil.
-func (r *Remote) call(ctx context.Context, path string, req *Request, v *verdict) (http.Header, error) {
-	body, err := encodeRequest(req)
-	if err != nil {
-		return nil, fmt.Errorf("%w: %w", ErrInvalid, err)
+// Finish settles a ticket on the server. With no answer it fails with ErrUnavailable.
+func (r *Remote) Finish(ctx context.Context, ticket string, result Result) error {
+	return r.present(ctx, "/v1/finish", ticket, result)
+}
+
+// Renew extends a ticket on the server, and fails as Engine.Renew does.
+func (r *Remote) Renew(ctx context.Context, ticket string) error {
+	return r.present(ctx, "/v1/renew", ticket, Result{})
+}
+
+func (r *Remote) present(ctx context.Context, path, ticket string, result Result) error {
+	body, err := encodeTicket(ticket, result)
+	if err == nil {
+		_, err = r.call(ctx, path, body, 0, nil)
 	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), r.options.Timeout)
+	if err == nil || errors.Is(err, ErrInvalid) || errors.Is(err, ErrUnknownTicket) || errors.Is(err, ErrLeaseLost) {
+		return err
+	}
+	r.report(&r.unanswered, "the Weir server did not take a ticket", err)
+	return fmt.Errorf("%w: %w", ErrUnavailable, err)
+}
+
+// call posts body once, and decodes the reply into v unless that is nil.
+func (r *Remote) call(ctx context.Context, path string, body []byte, wait time.Duration, v *verdict) (http.Header, error) {
+	transport := r.waiting
+	if wait == 0 {
+		ctx, transport = context.WithoutCancel(ctx), r.transport
+	}
+	ctx, cancel := context.WithTimeout(ctx, r.options.Timeout+wait)
 	defer cancel()
 	post, err := http.NewRequestWithContext(ctx, http.MethodPost, r.base+path, bytes.NewReader(body))
 	if err != nil {
 		return nil, err
 	}
 	post.Header = r.header
-	reply, err := r.transport.RoundTrip(post)
+	reply, err := transport.RoundTrip(post)
 	if err != nil {
 		return nil, err
 	}
@@ -152,6 +196,10 @@ func (r *Remote) call(ctx context.Context, path string, req *Request, v *verdict
 		return reply.Header, nil
 	case v != nil && json.Unmarshal(text, v) == nil && v.Allowed != nil:
 		return reply.Header, nil
+	case v == nil && status == http.StatusGone:
+		err = ErrUnknownTicket
+	case v == nil && status == http.StatusConflict:
+		err = ErrLeaseLost
 	case status/100 == 4:
 		err = fmt.Errorf("%w: the Weir server answered %d: %.300q", ErrInvalid, status, bytes.TrimSpace(text))
 		r.report(&r.rejected, "the Weir server rejected a call", err)

@@ -2,9 +2,9 @@ package weir
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 	"time"
 	"unicode/utf8"
@@ -25,6 +25,11 @@ type question struct {
 	Authenticated map[string]string `json:"authenticated,omitempty"`
 	Cost          map[string]int64  `json:"cost,omitempty"`
 	Peek          bool              `json:"peek,omitzero"`
+	Finish        string            `json:"finish,omitzero"`
+	Wait          int64             `json:"wait_ms,omitzero"`
+	Holder        string            `json:"holder,omitzero"`
+	Ticket        string            `json:"ticket,omitzero"`
+	Status        int               `json:"status,omitzero"`
 	Request       *rawQuestion      `json:"request,omitzero"`
 }
 
@@ -39,11 +44,14 @@ type rawQuestion struct {
 }
 
 func encodeRequest(req *Request) ([]byte, error) {
-	if len(req.Also) > 0 {
-		return nil, errors.New("the HTTP API takes no repeated attributes")
+	if len(req.Also)+len(req.Limits) > 0 || req.Settle || slices.ContainsFunc(req.Costs, func(c Cost) bool { return c.Refund }) {
+		return nil, fmt.Errorf("%w: the HTTP API takes no Also, Limits, Settle or Refund", ErrInvalid)
 	}
 	q := question{Action: req.Action, Attributes: byName(req.Attributes), Authenticated: byName(req.Authenticated), Peek: req.Peek}
-	q.Cost = costsByUnit(req)
+	q.Cost, q.Wait, q.Holder = costsByUnit(req.Costs), roundUp(req.Wait, time.Millisecond), req.Holder
+	if req.Finish >= FinishBySettle {
+		q.Finish = "never"
+	}
 	if r := req.HTTP; r != nil {
 		q.Request = &rawQuestion{"latin1", r.Method, latin1(r.URI), latin1(r.Host), r.Peer, r.ViaProxy, make(http.Header, len(r.Header))}
 		for name, lines := range r.Header {
@@ -52,12 +60,26 @@ func encodeRequest(req *Request) ([]byte, error) {
 			}
 		}
 	}
-	body, err := json.Marshal(&q)
+	return q.encode()
+}
+
+func encodeTicket(ticket string, result Result) ([]byte, error) {
+	if err := result.check(); err != nil {
+		return nil, err
+	}
+	return (&question{Ticket: ticket, Status: result.Status, Cost: costsByUnit(result.Costs)}).encode()
+}
+
+func (q *question) encode() ([]byte, error) {
+	body, err := json.Marshal(q)
 	// A server may hang up on such a body while it is being sent, which would look like an outage.
 	if len(body) > MaxCallBytes {
-		return nil, fmt.Errorf("it takes %d bytes to send; the most is %d", len(body), MaxCallBytes)
+		err = fmt.Errorf("it takes %d bytes to send; the most is %d", len(body), MaxCallBytes)
 	}
-	return body, err
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrInvalid, err)
+	}
+	return body, nil
 }
 
 // byName keeps the last value of each name that is not empty, as the engine does.
@@ -69,9 +91,9 @@ func byName(attributes []Attribute) map[string]string {
 	return values
 }
 
-func costsByUnit(req *Request) map[string]int64 {
-	costs := map[string]int64{policy.Requests: 1}
-	for _, c := range req.Costs {
+func costsByUnit(list []Cost) map[string]int64 {
+	costs := map[string]int64{}
+	for _, c := range list {
 		costs[cmp.Or(c.Unit, policy.Requests)] = c.Amount
 	}
 	return costs
@@ -96,21 +118,27 @@ type verdict struct {
 	Rule       string `json:"rule"`
 	RetryAfter millis `json:"retry_after_ms"`
 	Degraded   bool   `json:"degraded"`
+	Delay      millis `json:"delay_ms"`
+	Ticket     string `json:"ticket"`
+	Lease      millis `json:"lease_ms"`
 	Rules      []struct {
-		Name      string `json:"name"`
-		Mode      string `json:"mode"`
-		Over      bool   `json:"over"`
-		Reason    string `json:"reason"`
-		Degraded  bool   `json:"degraded"`
-		Limit     int64  `json:"limit"`
-		Period    millis `json:"period_ms"`
-		Burst     int64  `json:"burst"`
-		Unit      string `json:"unit"`
-		Used      int64  `json:"used"`
-		Remaining int64  `json:"remaining"`
-		Reset     millis `json:"reset_ms"`
-		Wait      millis `json:"wait_ms"`
-		Key       string `json:"key"`
+		Name       string `json:"name"`
+		Mode       string `json:"mode"`
+		Over       bool   `json:"over"`
+		Reason     string `json:"reason"`
+		Degraded   bool   `json:"degraded"`
+		Limit      int64  `json:"limit"`
+		Period     millis `json:"period_ms"`
+		Burst      int64  `json:"burst"`
+		Unit       string `json:"unit"`
+		Used       int64  `json:"used"`
+		Remaining  int64  `json:"remaining"`
+		Reset      millis `json:"reset_ms"`
+		Wait       millis `json:"wait_ms"`
+		Delay      millis `json:"delay_ms"`
+		Warned     bool   `json:"warned"`
+		Concurrent bool   `json:"concurrent"`
+		Key        string `json:"key"`
 	} `json:"rules"`
 	Skipped []string `json:"skipped"`
 	Strip   []string `json:"strip"`
@@ -138,14 +166,19 @@ func (d *Decision) fill(req *Request, v *verdict, header http.Header) {
 	*d = Decision{
 		Allowed: *v.Allowed, Reason: reasonNamed(v.Reason, !*v.Allowed), Rule: v.Rule,
 		RetryAfter: v.RetryAfter.duration(), Degraded: v.Degraded, Rules: d.Rules[:0],
+		Delay: v.Delay.duration(), Ticket: v.Ticket, Lease: v.Lease.duration(),
 	}
-	costs, now := costsByUnit(req), time.Now().UnixMicro()
+	costs, now := costsByUnit(append([]Cost{{Amount: 1}}, req.Costs...)), time.Now().UnixMicro()
 	for _, r := range v.Rules {
 		o := Outcome{
 			Rule: &policy.Rule{Name: r.Name}, Over: r.Over, Reason: reasonNamed(r.Reason, r.Over), Degraded: r.Degraded,
 			Quota: &quota.Quota{Limit: r.Limit, Period: r.Period.duration(), Burst: r.Burst},
 			Unit:  cmp.Or(r.Unit, policy.Requests), Used: r.Used, Remaining: r.Remaining,
 			Reset: r.Reset.duration(), Wait: r.Wait.duration(), Now: now, key: []byte(r.Key),
+			Delay: r.Delay.duration(), Warned: r.Warned,
+		}
+		if r.Concurrent {
+			o.Quota.Algorithm = quota.Leases
 		}
 		o.Cost = costs[o.Unit]
 		if r.Mode == policy.Shadow.String() {

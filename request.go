@@ -3,6 +3,7 @@ package weir
 import (
 	"errors"
 	"net/http"
+	"time"
 )
 
 // The limits past which a request is invalid.
@@ -13,6 +14,8 @@ const (
 	MaxAttributes = 256
 	// MaxVariants bounds Request.Also.
 	MaxVariants = 64
+	// MaxWait bounds Request.Wait.
+	MaxWait = 24 * time.Hour
 )
 
 // ErrInvalid is wrapped by the error for a request that cannot be judged. Such
@@ -42,6 +45,52 @@ type Request struct {
 	Also [][]Attribute
 	// Peek asks for the verdict without spending anything.
 	Peek bool
+
+	// Finish says how the engine will hear of the request's end.
+	Finish Finish
+	// Wait is how long the request may stand in line for a slot of a concurrency
+	// rule, up to MaxWait. The end of the context ends the wait too.
+	Wait time.Duration
+	// Holder names a job, so that it is not taken for a duplicate of itself; or,
+	// with FinishBySettle, the request whose slots a later call releases.
+	Holder string
+	// Settle makes this the end of an earlier request, and not a new one. Its Costs
+	// are charged even past the limits, no other unit is, and Holder's slots are released.
+	Settle bool
+	// Limits take the place of the limit of a rule with caller_limit that counts their unit.
+	Limits []Limit
+}
+
+// Finish is a way for the engine to hear that a request has ended.
+type Finish uint8
+
+const (
+	// FinishHere is a call of Decision.Finish.
+	FinishHere Finish = iota
+	// FinishByTicket also fills in Decision.Ticket, which any node can settle.
+	FinishByTicket
+	// FinishBySettle is a second request, with Settle set. It brings no status.
+	FinishBySettle
+	// FinishNever takes no slot and counts no outcome. Such rules still refuse a key
+	// that is at its limit, and the request is reported as unfinished.
+	FinishNever
+)
+
+// Limit is a limit that the caller names.
+type Limit struct {
+	// Unit is "requests" if empty.
+	Unit   string
+	Amount int64
+	// Period, if it is not the rule's, has a tally of its own.
+	Period time.Duration
+}
+
+// Result is how a request ended.
+type Result struct {
+	// Status is its HTTP status. With 0, unknown, an attempt stays counted.
+	Status int
+	// Costs are what it really cost. A unit that is left out keeps its estimate.
+	Costs []Cost
 }
 
 // Attribute is one named value of a request.
@@ -66,6 +115,8 @@ type Cost struct {
 	Unit string
 	// Amount is from 0 to quota.MaxAmount.
 	Amount int64
+	// Refund gives Amount back to the current window of the rules that allow refunds.
+	Refund bool
 }
 
 // HTTPRequest is a request as it reached a server, for the engine to identify.

@@ -7,6 +7,7 @@ import (
 
 	"github.com/weir/weir/internal/cond"
 	"github.com/weir/weir/policy"
+	"github.com/weir/weir/store"
 )
 
 // Stats counts what an engine has done since it was made. Peeks are left out.
@@ -25,6 +26,10 @@ type Stats struct {
 	UnknownAttributes, UnknownActions, UnknownUnits uint64
 	// RejectedTokens counts the requests that had tokens of which none verified.
 	RejectedTokens, KeyFetchFailures uint64
+	// UnknownTickets could not be settled, and LeasesLost had lapsed when they were renewed.
+	UnknownTickets, LeasesLost uint64
+	// Waiting is how many requests stand in line for a slot now.
+	Waiting int64
 	// Disagreements counts, by attribute, where the application authenticated somebody else than the limiter saw.
 	Disagreements map[string]uint64
 
@@ -38,6 +43,10 @@ type RuleStats struct {
 	Mode policy.Mode
 	// Each request is in one of these, by the rule's own verdict.
 	Allowed, Refused, WouldRefuse, Skipped, Replaced uint64
+	// Warned and Delayed requests were past warn and soft. Bans is how often a key was banned.
+	Warned, Delayed, Bans uint64
+	// LimitFallbacks found no number by limit_from. Unfinished requests came through a door that cannot tell their end.
+	LimitFallbacks, Unfinished uint64
 	// ByIP requests were counted by their address for want of a key. Errors are failed conditions.
 	ByIP, Degraded, Errors uint64
 }
@@ -52,13 +61,16 @@ type totals struct {
 	decisions                                       [numReasons]atomic.Uint64
 	uncovered, degraded, invalid, rejectedTokens    atomic.Uint64
 	unknownAttributes, unknownActions, unknownUnits atomic.Uint64
+	unknownTickets, leasesLost                      atomic.Uint64
 }
 
 // result is what became of a request under one rule. Of several, the greatest is counted.
 type result uint8
 
 const (
-	resultSkipped result = iota
+	// resultNone is that of a ban that is not in force.
+	resultNone result = iota
+	resultSkipped
 	resultReplaced
 	resultAllowed
 	resultWouldRefuse
@@ -70,21 +82,27 @@ const (
 // counters belong to one rule or filter.
 type counters struct {
 	counterName
-	results                 [numResults]atomic.Uint64
-	matched, byIP, degraded atomic.Uint64
-	errors                  trouble
+	results                             [numResults]atomic.Uint64
+	matched, byIP, degraded             atomic.Uint64
+	warned, delayed, fellBack           atomic.Uint64
+	errors, unfinished, bans, crossings trouble
 }
 
-// trouble counts something that is worth a log line a minute.
+// trouble counts something that is worth a log line, but not a flood of them.
 type trouble struct {
 	atomic.Uint64
-	quietUntil atomic.Int64 // in Unix seconds
+	spoke atomic.Int64 // in Unix milliseconds
 }
 
-// note counts one more, and says whether to log it.
-func (t *trouble) note() (count uint64, speak bool) {
-	now, until := time.Now().Unix(), t.quietUntil.Load()
-	return t.Add(1), now >= until && t.quietUntil.CompareAndSwap(until, now+60)
+// note counts one more, and says whether to log it: once a minute.
+func (t *trouble) note() (count uint64, speak bool) { return t.noteEvery(time.Minute) }
+
+// noteOften is note for events that each name another key.
+func (t *trouble) noteOften() (count uint64, speak bool) { return t.noteEvery(100 * time.Millisecond) }
+
+func (t *trouble) noteEvery(pause time.Duration) (count uint64, speak bool) {
+	now, spoke := time.Now().UnixMilli(), t.spoke.Load()
+	return t.Add(1), now >= spoke+pause.Milliseconds() && t.spoke.CompareAndSwap(spoke, now)
 }
 
 // Stats returns the engine's counts. Those of a rule follow its name across reloads.
@@ -97,6 +115,7 @@ func (e *Engine) Stats() Stats {
 		Decisions: map[Reason]uint64{}, Uncovered: t.uncovered.Load(), Degraded: t.degraded.Load(), Invalid: t.invalid.Load(),
 		UnknownAttributes: t.unknownAttributes.Load(), UnknownActions: t.unknownActions.Load(), UnknownUnits: t.unknownUnits.Load(),
 		RejectedTokens: t.rejectedTokens.Load(), Disagreements: map[string]uint64{},
+		UnknownTickets: t.unknownTickets.Load(), LeasesLost: t.leasesLost.Load(), Waiting: e.lines.waiting.Load(),
 		Exempt: filterStats(p.exempt), Block: filterStats(p.block),
 	}
 	for slot, a := range p.Attributes {
@@ -115,6 +134,7 @@ func (e *Engine) Stats() Stats {
 			Allowed: c.results[resultAllowed].Load(), Refused: c.results[resultRefused].Load(),
 			WouldRefuse: c.results[resultWouldRefuse].Load(), Skipped: c.results[resultSkipped].Load(),
 			Replaced: c.results[resultReplaced].Load(), ByIP: c.byIP.Load(), Degraded: c.degraded.Load(), Errors: c.errors.Load(),
+			Warned: c.warned.Load(), Delayed: c.delayed.Load(), Bans: c.bans.Load(), LimitFallbacks: c.fellBack.Load(), Unfinished: c.unfinished.Load(),
 		})
 	}
 	return s
@@ -145,27 +165,31 @@ func (e *Engine) record(d *Decision) {
 	}
 	covered := false
 	for i := 0; i < len(w.matches); {
-		r, worst, byIP, degraded := w.matches[i].rule, resultSkipped, false, false
+		r, worst, byIP, degraded, fellBack := w.matches[i].rule, resultNone, false, false, false
 		for ; i < len(w.matches) && w.matches[i].rule == r; i++ {
 			m := &w.matches[i]
-			worst = max(worst, m.result(d.Rules[m.first:m.end]))
+			worst = max(worst, m.result(w.ops[m.first:m.end]))
 			byIP = byIP || m.byIP && m.standing == counted
-			degraded = degraded || m.end > m.first && d.Rules[m.first].Degraded
-			covered = covered || m.enforcing && m.standing <= keyless
+			degraded = degraded || m.end > m.first && w.ops[m.first].Degraded
+			fellBack = fellBack || m.fellBack && m.standing == counted
+			covered = covered || m.enforcing && m.standing <= costless
 		}
 		r.counters.results[worst].Add(1)
+		countIf(fellBack, &r.counters.fellBack)
 		countIf(byIP, &r.counters.byIP)
 		countIf(degraded, &r.counters.degraded)
 	}
 	countIf(!covered, &t.uncovered)
 }
 
-func (m *match) result(outcomes []Outcome) result {
+func (m *match) result(ops []store.Op) result {
 	over := false
-	for i := range outcomes {
-		over = over || outcomes[i].Over
+	for i := range ops {
+		over = over || !ops[i].Fits
 	}
 	switch {
+	case m.standing == watched && !over:
+		return resultNone
 	case m.standing == skipped:
 		return resultSkipped
 	case m.standing == replaced:

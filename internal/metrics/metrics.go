@@ -11,6 +11,7 @@ import (
 
 	"github.com/weir/weir"
 	"github.com/weir/weir/store/memory"
+	"github.com/weir/weir/store/redis"
 )
 
 // Sources are what a registry reports on. Any function may be nil.
@@ -23,6 +24,7 @@ type Sources struct {
 	// Rules are reported beside the engine's own. Rules of one name are added up.
 	Rules  []func() []weir.RuleStats
 	Memory func() memory.Stats
+	Redis  func() redis.Stats
 }
 
 // NewRegistry returns a registry of Weir's metrics, the Go runtime's and the process's.
@@ -58,10 +60,19 @@ var (
 	rejectedTokens   = counter("rejected_tokens", "Requests with tokens of which none verified.")
 	keyFetchFailures = counter("key_fetch_failures", "Failures to fetch an issuer's signing keys.")
 
-	ruleInfo     = gauge("rule_info", "Each rule's mode; always 1.", "rule", "mode")
-	ruleRequests = counter("rule_requests", "Requests that matched a rule, by what the rule made of them.", "rule", "result")
-	ruleByIP     = counter("rule_ip_fallbacks", "Requests that a rule counted by address for lack of its key.", "rule")
-	ruleDegraded = counter("rule_degraded", "Verdicts of a rule that did not rest on the true tally.", "rule")
+	ruleInfo       = gauge("rule_info", "Each rule's mode; always 1.", "rule", "mode")
+	ruleRequests   = counter("rule_requests", "Requests that matched a rule, by what the rule made of them.", "rule", "result")
+	ruleByIP       = counter("rule_ip_fallbacks", "Requests that a rule counted by address for lack of its key.", "rule")
+	ruleDegraded   = counter("rule_degraded", "Verdicts of a rule that did not rest on the true tally.", "rule")
+	ruleWarned     = counter("rule_warned", "Requests that a rule admitted past its warn.", "rule")
+	ruleDelayed    = counter("rule_delayed", "Requests that a rule admitted past its soft limit.", "rule")
+	ruleBans       = counter("rule_bans", "Keys that a rule has banned.", "rule")
+	ruleFallbacks  = counter("rule_limit_fallbacks", "Requests for which limit_from gave no valid number.", "rule")
+	ruleUnfinished = counter("rule_unfinished", "Requests through a door that cannot tell a rule how they end.", "rule")
+
+	unknownTickets = counter("unknown_tickets", "Tickets that were forged, had expired or had been settled.")
+	leasesLost     = counter("leases_lost", "Leases that had lapsed when they were renewed.")
+	waiting        = gauge("waiting_requests", "Requests that stand in line for a slot.")
 
 	exempted        = counter("exempt_requests", "Requests admitted by an entry of exempt.", "name")
 	blocked         = counter("blocked_requests", "Requests refused by an entry of block.", "name")
@@ -71,11 +82,6 @@ var (
 	policyLoaded  = gauge("policy_loaded_timestamp_seconds", "When the policy in force was loaded.")
 	policyReloads = counter("policy_reloads", "Attempts to reload the policy.", "result")
 	policyHealthy = gauge("policy_last_reload_successful", "0 while the policy on disk is refused and an older one is in force, else 1.")
-
-	storeKeys      = gauge("store_keys", "Keys in the memory store.")
-	storeBytes     = gauge("store_bytes", "Memory that counts against --max-memory.")
-	storeEvictions = counter("store_evictions", "Keys dropped before they expired, to make room.")
-	storeFull      = counter("store_full", "Operations that found no room for a new key.")
 )
 
 type collector struct{ Sources }
@@ -101,11 +107,10 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	}
 	s.rules(rules)
 	if c.Memory != nil {
-		stats := c.Memory()
-		s.add(storeKeys, float64(stats.Keys))
-		s.add(storeBytes, float64(stats.Bytes))
-		s.add(storeEvictions, float64(stats.Evictions))
-		s.add(storeFull, float64(stats.NoRoom))
+		s.memory(c.Memory())
+	}
+	if c.Redis != nil {
+		s.redis(c.Redis())
 	}
 }
 
@@ -121,6 +126,14 @@ func (s scrape) add(f family, value float64, labels ...string) {
 
 func (s scrape) count(f family, n uint64, labels ...string) { s.add(f, float64(n), labels...) }
 
+func (s scrape) flag(f family, up bool) {
+	if up {
+		s.add(f, 1)
+	} else {
+		s.add(f, 0)
+	}
+}
+
 func (s scrape) engine(stats *weir.Stats) {
 	for reason, n := range stats.Decisions {
 		s.count(decisions, n, reason.String())
@@ -134,6 +147,9 @@ func (s scrape) engine(stats *weir.Stats) {
 	for attribute, n := range stats.Disagreements {
 		s.count(disagreements, n, attribute)
 	}
+	s.count(unknownTickets, stats.UnknownTickets)
+	s.count(leasesLost, stats.LeasesLost)
+	s.add(waiting, float64(stats.Waiting))
 	s.count(rejectedTokens, stats.RejectedTokens)
 	s.count(keyFetchFailures, stats.KeyFetchFailures)
 	s.filters(exempted, "exempt", stats.Exempt)
@@ -152,11 +168,7 @@ func (s scrape) policy(stats *weir.Stats) {
 	s.add(policyLoaded, float64(stats.Loaded.UnixMilli())/1000)
 	s.count(policyReloads, stats.Reloads, "success")
 	s.count(policyReloads, stats.ReloadFailures, "failure")
-	healthy := 0.0
-	if stats.ReloadError == nil {
-		healthy = 1
-	}
-	s.add(policyHealthy, healthy)
+	s.flag(policyHealthy, stats.ReloadError == nil)
 }
 
 func (s scrape) rules(rules []weir.RuleStats) {
@@ -173,6 +185,11 @@ func (s scrape) rules(rules []weir.RuleStats) {
 			r.ByIP += other.ByIP
 			r.Degraded += other.Degraded
 			r.Errors += other.Errors
+			r.Warned += other.Warned
+			r.Delayed += other.Delayed
+			r.Bans += other.Bans
+			r.LimitFallbacks += other.LimitFallbacks
+			r.Unfinished += other.Unfinished
 		}
 		sums[r.Name] = r
 	}
@@ -183,6 +200,11 @@ func (s scrape) rules(rules []weir.RuleStats) {
 		s.count(ruleRequests, r.WouldRefuse, name, "would_refuse")
 		s.count(ruleRequests, r.Skipped, name, "skipped")
 		s.count(ruleRequests, r.Replaced, name, "replaced")
+		s.count(ruleWarned, r.Warned, name)
+		s.count(ruleDelayed, r.Delayed, name)
+		s.count(ruleBans, r.Bans, name)
+		s.count(ruleFallbacks, r.LimitFallbacks, name)
+		s.count(ruleUnfinished, r.Unfinished, name)
 		s.count(ruleByIP, r.ByIP, name)
 		s.count(ruleDegraded, r.Degraded, name)
 		s.count(conditionErrors, r.Errors, "rule", name)

@@ -1,0 +1,139 @@
+package weir
+
+import (
+	"encoding/binary"
+
+	"github.com/weir/weir/policy"
+	"github.com/weir/weir/quota"
+	"github.com/weir/weir/store"
+)
+
+// The flags in a hold's first byte, above its kind.
+const (
+	holdShadow = 1 << (iota + 2)
+	holdOnNode
+	holdSettles
+	holdKinds = holdShadow - 1
+)
+
+func (t *ticket) append(b []byte) []byte {
+	b = appendQuota(appendBytes(b, t.key), t.lifetime)
+	for i := range t.holds {
+		h := &t.holds[i]
+		head := byte(h.kind) | flagIf(h.shadow, holdShadow) | flagIf(h.onNode, holdOnNode) | flagIf(h.terms.settles, holdSettles)
+		b = appendQuota(appendTally(append(b, head, byte(h.posture)), h.tally), h.quota)
+		if b = appendBytes(b, h.key); h.kind == slotHold {
+			b = appendBytes(b, h.member)
+			continue
+		}
+		b = binary.AppendUvarint(binary.AppendUvarint(b, uint64(h.cost)), uint64(h.receipt))
+		b = appendStatuses(appendStatuses(appendBytes(b, h.terms.unit), h.terms.countOn), h.terms.clearOn)
+		if s := h.sentence; h.kind == offenceHold {
+			b = appendBytes(appendBytes(appendQuota(appendTally(b, s.tally), s.quota), s.key), h.terms.rule)
+		}
+	}
+	return b
+}
+
+// read reports whether b is whole.
+func (t *ticket) read(b []byte) bool {
+	r := &ticketReader{rest: b}
+	t.key, t.lifetime = r.bytes(), r.quota()
+	for len(r.rest) > 0 {
+		head := r.take(2)
+		t.holds = append(t.holds, hold{
+			kind: holdKind(head[0] & holdKinds), shadow: head[0]&holdShadow != 0, onNode: head[0]&holdOnNode != 0, posture: store.Posture(head[1]),
+			terms: &terms{settles: head[0]&holdSettles != 0}, tally: r.tally(), quota: r.quota(), key: r.bytes(),
+		})
+		h := &t.holds[len(t.holds)-1]
+		if h.kind == slotHold {
+			h.member = r.bytes()
+			continue
+		}
+		h.cost, h.receipt = int64(r.number()), int64(r.number())
+		h.terms.unit, h.terms.countOn, h.terms.clearOn = string(r.bytes()), r.statuses(), r.statuses()
+		if h.kind == offenceHold {
+			h.sentence, h.terms.rule = &sentence{r.tally(), r.quota(), string(r.bytes())}, string(r.bytes())
+		}
+	}
+	return !r.broken
+}
+
+func flagIf(up bool, flag byte) byte {
+	if up {
+		return flag
+	}
+	return 0
+}
+
+func appendBytes[T string | []byte](b []byte, value T) []byte {
+	return append(binary.AppendUvarint(b, uint64(len(value))), value...)
+}
+
+func appendTally(b []byte, t store.Tally) []byte {
+	return binary.LittleEndian.AppendUint64(binary.LittleEndian.AppendUint64(b, t[0]), t[1])
+}
+
+func appendQuota(b []byte, q *quota.Quota) []byte {
+	b, _ = q.AppendBinary(b) // A policy's quotas are valid, and name their zones.
+	return b
+}
+
+func appendStatuses(b []byte, statuses policy.Statuses) []byte {
+	b = binary.AppendUvarint(b, uint64(len(statuses)))
+	for _, s := range statuses {
+		b = binary.AppendUvarint(binary.AppendUvarint(b, uint64(s[0])), uint64(s[1]))
+	}
+	return b
+}
+
+// ticketReader gives zeros once it has run out.
+type ticketReader struct {
+	rest   []byte
+	broken bool
+}
+
+func (r *ticketReader) fail() { r.rest, r.broken = nil, true }
+
+func (r *ticketReader) take(n int) (b []byte) {
+	if n > len(r.rest) {
+		r.fail()
+		return make([]byte, n)
+	}
+	b, r.rest = r.rest[:n], r.rest[n:]
+	return b
+}
+
+func (r *ticketReader) number() uint64 {
+	n, size := binary.Uvarint(r.rest)
+	if size <= 0 {
+		r.fail()
+		return 0
+	}
+	r.rest = r.rest[size:]
+	return n
+}
+
+// length is a count of things that each take a byte or more.
+func (r *ticketReader) length() int { return int(min(r.number(), uint64(len(r.rest)+1))) }
+
+func (r *ticketReader) bytes() []byte { return r.take(r.length()) }
+
+func (r *ticketReader) tally() store.Tally {
+	return store.Tally{binary.LittleEndian.Uint64(r.take(8)), binary.LittleEndian.Uint64(r.take(8))}
+}
+
+func (r *ticketReader) quota() *quota.Quota {
+	q, rest, err := quota.ReadBinary(r.rest)
+	if r.rest = rest; err != nil {
+		r.fail()
+	}
+	return &q
+}
+
+func (r *ticketReader) statuses() (statuses policy.Statuses) {
+	for range r.length() {
+		statuses = append(statuses, [2]uint16{uint16(r.number()), uint16(r.number())})
+	}
+	return statuses
+}
