@@ -83,3 +83,15 @@ func TestAUnitIsCountedInAnyLetterCase(t *testing.T) {
 	equal(t, "tokens", d.Rules[0].Used, 7)
 	equal(t, "requests", d.Rules[1].Used, 3)
 }
+
+func TestAListIsReadInItsAttributesLetterCase(t *testing.T) {
+	r := newRig(t, `
+attributes: {user: {lower: true}, exact: {}}
+lists: {banned: [Ann, Example.COM, delete]}
+block: [{name: b, when: user in banned || host in banned || method in banned || exact in banned}]`)
+	for request, blocked := range map[string]bool{
+		"user=Ann": true, "user=ann": true, "host=example.com": true, "method=DELETE": true, "exact=Ann": true, "exact=ann": false, "user=bob": false,
+	} {
+		equal(t, request, !r.check(request).Allowed, blocked)
+	}
+}

@@ -36,6 +36,7 @@ func (c *compiler) declarations(parts []part) {
 	}
 	p := c.policy
 	names := append(slices.Clone(builtIn), sortedKeys(c.whole.Attributes)...)
+	folds := map[int]func(string) string{SlotMethod: strings.ToUpper, SlotHost: normal.Lower}
 	for slot, name := range names {
 		spec, at := c.whole.Attributes[name], c.declared[name]
 		if slot == len(builtIn)+maxAttributes {
@@ -43,6 +44,9 @@ func (c *compiler) declarations(parts []part) {
 		}
 		a := &Attribute{Name: name, Sources: c.sources(at, spec), Secret: spec.Secret, Trim: spec.Trim, Lower: spec.Lower}
 		p.Attributes, p.Slots[name] = append(p.Attributes, a), slot
+		if a.Trim || a.Lower {
+			folds[slot] = a.Normal
+		}
 		if spec.OneOf != "" {
 			a.OneOf = c.oneOf(at.key("one_of"), a, spec.OneOf, lists)
 		}
@@ -50,7 +54,7 @@ func (c *compiler) declarations(parts []part) {
 		c.forgeable[slot] = !verified && slices.ContainsFunc(a.Sources, Source.unsigned)
 	}
 	var faults map[string][]cond.Error
-	p.Env, faults = cond.NewEnv(cond.Declarations{Attributes: names, IP: SlotIP, Path: builtIn[SlotPath], Lists: lists, Facts: c.whole.Facts})
+	p.Env, faults = cond.NewEnv(cond.Declarations{Attributes: names, IP: SlotIP, Path: builtIn[SlotPath], Lists: lists, Facts: c.whole.Facts, Folds: folds})
 	for _, name := range sortedKeys(faults) {
 		c.conditionErrors(c.declared[name], c.whole.Facts[name], faults[name])
 	}

@@ -63,6 +63,7 @@ func (c *compiler) listValues(at place, spec ListSpec) []string {
 	n := 0
 	for line := range strings.Lines(text) {
 		n++
+		line = strings.TrimPrefix(line, "\ufeff") // where two files were joined
 		if value, err := listValue(strings.TrimSpace(line)); err != nil {
 			c.errors.Add(Position{File: path, Line: n, Column: 1}, "%s%v", at.subject, err)
 		} else if value != "" {

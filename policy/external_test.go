@@ -29,6 +29,7 @@ func TestListFilesAsPeopleSaveThem(t *testing.T) {
 	for _, file := range []string{
 		"ann\n\"b, c\"\nd#e\n",
 		"\ufeffann\r\n\r\n\"b, c\"\r\nd#e",
+		"\ufeffann\r\n\ufeff\"b, c\"\r\nd#e",
 		"# users\r  ann  # since May\r\"b, c\" # two\rd#e\r",
 		"ann;;\n;;\n\"b, c\";;\n\"d#e\",\n",
 	} {

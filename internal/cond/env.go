@@ -26,6 +26,9 @@ type Declarations struct {
 	Path       string              // name of the attribute that has lost its trailing slash, if any
 	Lists      map[string][]string // list(string) constants
 	Facts      map[string]string   // named conditions, which may use one another in any order
+	// Folds has, by slot, what is done to an attribute's letter case and padding.
+	// The same is done to a named list that the attribute is looked up in.
+	Folds map[int]func(string) string
 }
 
 // Error is a fault in a condition's source.
@@ -44,6 +47,7 @@ type Env struct {
 	path  string
 	lists map[string]*list
 	facts map[string]*fact
+	folds map[int]func(string) string
 
 	mu   sync.Mutex // held while compiling; guards used and the lists' prepared tests
 	used map[string]bool
@@ -87,7 +91,7 @@ func must(env *cel.Env, err error) *cel.Env {
 // a broken fact causes no further compile errors, and fails when evaluated.
 func NewEnv(d Declarations) (*Env, map[string][]Error) {
 	e := &Env{
-		width: len(d.Attributes), ip: d.IP, path: d.Path,
+		width: len(d.Attributes), ip: d.IP, path: d.Path, folds: d.Folds,
 		slots: map[string]int{}, lists: map[string]*list{}, facts: map[string]*fact{}, used: map[string]bool{},
 	}
 	var variables []cel.EnvOption

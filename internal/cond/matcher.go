@@ -95,16 +95,34 @@ type list struct {
 	name     string // "" if inline
 	values   []string
 	longest  uint64
+	folded   map[int]*list                       // see foldedFor
 	paths    *list                               // see asPaths
 	prepared map[string]func() (*matcher, error) // by function, so that conditions share one set
 }
 
 func newList(name string, values []string) *list {
-	l := &list{name: name, values: values, prepared: map[string]func() (*matcher, error){}}
+	l := &list{name: name, values: values, folded: map[int]*list{}, prepared: map[string]func() (*matcher, error){}}
 	for _, v := range values {
 		l.longest = max(l.longest, uint64(len(v)))
 	}
 	return l
+}
+
+// mapped returns a list of what change makes of each value.
+func (l *list) mapped(change func(string) string) *list {
+	values := make([]string, len(l.values))
+	for i, v := range l.values {
+		values[i] = change(v)
+	}
+	return newList(l.name, values)
+}
+
+// foldedFor returns the list as the attribute in slot would spell its values.
+func (l *list) foldedFor(slot int, fold func(string) string) *list {
+	if l.folded[slot] == nil {
+		l.folded[slot] = l.mapped(fold)
+	}
+	return l.folded[slot]
 }
 
 var listMatchers = map[string]func([]string) (*matcher, error){

@@ -25,11 +25,7 @@ func withoutSlash(text string) string {
 // asPaths returns the list with no trailing slashes.
 func (l *list) asPaths() *list {
 	if l.paths == nil {
-		values := make([]string, len(l.values))
-		for i, v := range l.values {
-			values[i] = withoutSlash(v)
-		}
-		l.paths = newList(l.name, values)
+		l.paths = l.mapped(withoutSlash)
 	}
 	return l.paths
 }

@@ -121,6 +121,8 @@ func (c *compiler) matcher(function string, subject, against ast.Expr) (*matcher
 			}
 			if l.name == "" {
 				c.noteLiterals(subject, l.values...)
+			} else if fold := c.env.folds[slot]; isAttribute && fold != nil {
+				lists[i] = l.foldedFor(slot, fold)
 			}
 		}
 		if isIP {
