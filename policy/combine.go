@@ -102,7 +102,7 @@ func (c *compiler) requireAlgorithm(at place, r *Rule, key string, allowed ...qu
 			for i, a := range allowed {
 				names[i] = a.String()
 			}
-			c.fail(at.key(key), "this does not work with a %s; use %s, or remove %s", q.Algorithm, strings.Join(names, " or "), key)
+			c.fail(at.key(key), "a %s cannot count in this way; use one of %s, or remove %s", q.Algorithm, strings.Join(names, ", "), key)
 		}
 	}
 }

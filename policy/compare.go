@@ -63,9 +63,11 @@ type version struct {
 
 func (v version) unit() string { return v.policy.Units[v.Unit] }
 
-func (v version) by() string {
-	names := make([]string, len(v.By))
-	for i, slot := range v.By {
+func (v version) by() string { return v.names(v.By) }
+
+func (v version) names(slots []int) string {
+	names := make([]string, len(slots))
+	for i, slot := range slots {
 		names[i] = v.policy.Attributes[slot].Name
 	}
 	return "[" + strings.Join(names, ", ") + "]"
@@ -136,7 +138,9 @@ func compareRules(old, now version) []Change {
 	if old.policy.IPv6Prefix != now.policy.IPv6Prefix && (slices.Contains(now.By, SlotIP) || len(now.By) > 0 && now.IfMissing == UseIP) {
 		l.add(Restarted, counted, "ipv6_prefix changes from %d to %d, which restarts the tallies that are keyed by an IPv6 address", old.policy.IPv6Prefix, now.policy.IPv6Prefix)
 	}
+	rekeyed := slices.ContainsFunc(l.changes, func(c Change) bool { return c.Kind == Restarted }) || old.ID != now.ID
 	kept := l.compareLimits(old.Limits, now.Limits, counted)
+	kept = append(kept, l.compareKinds(old, now, counted)...)
 	if was, is := describeMode(old.Rule), describeMode(now.Rule); was != is {
 		kept = append(kept, fmt.Sprintf("the mode changes from %s to %s", was, is))
 	}
@@ -146,7 +150,8 @@ func compareRules(old, now version) []Change {
 	if describeOverrides(old.Rule) != describeOverrides(now.Rule) {
 		kept = append(kept, "the overrides change")
 	}
-	if len(kept) > 0 && !slices.ContainsFunc(l.changes, func(c Change) bool { return c.Restarts }) {
+	restarts := slices.ContainsFunc(l.changes, func(c Change) bool { return c.Restarts })
+	if kept = append(kept, l.compareHoldings(old.Rule, now.Rule, rekeyed)...); len(kept) > 0 && !restarts {
 		l.add(Kept, false, "%s; the tally is kept", strings.Join(kept, ", and "))
 	}
 	return l.changes
@@ -178,6 +183,8 @@ func (l *changeList) compareLimits(old, now []quota.Quota, counted bool) (renumb
 		switch {
 		case !ok:
 			l.add(Added, false, "the limit %s is new, and its tally starts from nothing", describeLimit(q))
+		case was.Algorithm == quota.Leases || q.Algorithm == quota.Leases:
+			l.add(Restarted, counted, "the limit changes from %s to %s, which restarts the tally", describeLimit(was), describeLimit(q))
 		case was.Period != q.Period:
 			l.add(Restarted, counted, "the period changes from %s to %s, which restarts that tally", periodOf(was), periodOf(q))
 		case was.Algorithm != q.Algorithm:
@@ -196,6 +203,10 @@ func (l *changeList) compareLimits(old, now []quota.Quota, counted bool) (renumb
 
 func describeLimit(q quota.Quota) string {
 	switch {
+	case q.Algorithm == quota.Leases && q.Limit == quota.Unlimited:
+		return "any number at once"
+	case q.Algorithm == quota.Leases:
+		return fmt.Sprintf("%d at once", q.Limit)
 	case q.Limit == quota.Unlimited:
 		return "unlimited/" + periodOf(q)
 	case q.Burst > 0:

@@ -1,8 +1,10 @@
 package policy
 
 import (
+	"fmt"
 	"math/bits"
 	"slices"
+	"strings"
 
 	"github.com/weir/weir/quota"
 )
@@ -31,6 +33,17 @@ type Statuses [][2]uint16
 // Has reports whether status is in the set.
 func (s Statuses) Has(status int) bool {
 	return slices.ContainsFunc(s, func(r [2]uint16) bool { return int(r[0]) <= status && status <= int(r[1]) })
+}
+
+// String lists the set as a policy file does.
+func (s Statuses) String() string {
+	parts := make([]string, len(s))
+	for i, r := range s {
+		if parts[i] = fmt.Sprint(r[0]); r[1] != r[0] {
+			parts[i] += fmt.Sprint("-", r[1])
+		}
+	}
+	return strings.Join(parts, ", ")
 }
 
 // Dedupe says how long a job keeps its duplicates away. The zero value is no deduplication.

@@ -73,7 +73,7 @@ func TestCompileNamesPaths(t *testing.T) {
 func documentedPolicies(t *testing.T) []string {
 	t.Helper()
 	var policies []string
-	for _, block := range regexp.MustCompile("(?s)```yaml\n(.*?)```").FindAllStringSubmatch(readFile(t, "../docs/policy.md"), -1) {
+	for _, block := range regexp.MustCompile("(?s)```yaml\n(.*?)```").FindAllStringSubmatch(readFile(t, "../docs/policy.md")+readFile(t, "../docs/policy-kinds.md"), -1) {
 		if strings.Contains("\n"+block[1], "\nrules:") {
 			policies = append(policies, block[1])
 		}

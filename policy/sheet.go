@@ -85,7 +85,7 @@ func readSheet(text, keyHeading string) (*sheet, *sheetError) {
 	}
 }
 
-func (r record) isComment() bool { return strings.HasPrefix(r.cells[0], "# ") }
+func (r record) isComment() bool { return len(r.cells) == 1 && strings.HasPrefix(r.cells[0], "#") }
 
 func readRecord(reader *csv.Reader) (record, error) {
 	cells, err := reader.Read()

@@ -61,12 +61,15 @@ type checkReport struct {
 }
 
 type ruleReport struct {
-	Name    string        `json:"name"`
-	Mode    string        `json:"mode"`
-	Actions []string      `json:"actions,omitempty"`
-	By      []string      `json:"by"`
-	Unit    string        `json:"unit"`
-	Limits  []limitReport `json:"limits"`
+	Name     string        `json:"name"`
+	Mode     string        `json:"mode"`
+	Actions  []string      `json:"actions,omitempty"`
+	By       []string      `json:"by"`
+	Unit     string        `json:"unit"`
+	Distinct []string      `json:"distinct,omitempty"`
+	Counting string        `json:"counting"`
+	Limits   []limitReport `json:"limits"`
+	Notes    []string      `json:"notes,omitempty"`
 }
 
 type limitReport struct {
@@ -77,6 +80,8 @@ type limitReport struct {
 	Algorithm string `json:"algorithm,omitempty"`
 	Align     string `json:"align,omitempty"`
 	Period    string `json:"period,omitempty"`
+	// Lease takes the place of Period in a limit on concurrency.
+	Lease     string `json:"lease,omitempty"`
 	WorstCase *int64 `json:"worst_case"`
 }
 
@@ -130,9 +135,16 @@ func (o *checkOptions) check() (*checkReport, error) {
 }
 
 func describeRule(p *policy.Policy, rule *policy.Rule) ruleReport {
-	r := ruleReport{Name: rule.Name, Mode: rule.Mode.String(), Actions: rule.Actions, By: []string{}, Unit: p.Units[rule.Unit]}
-	for _, slot := range rule.By {
-		r.By = append(r.By, p.Attributes[slot].Name)
+	names := func(slots []int) []string {
+		names := []string{}
+		for _, slot := range slots {
+			names = append(names, p.Attributes[slot].Name)
+		}
+		return names
+	}
+	r := ruleReport{
+		Name: rule.Name, Mode: rule.Mode.String(), Actions: rule.Actions, By: names(rule.By), Unit: p.Units[rule.Unit],
+		Distinct: names(rule.Distinct), Counting: rule.Counting.String(), Notes: ruleNotes(rule),
 	}
 	r.Limits = describeLimits(0, rule.Limits)
 	for i, override := range rule.Overrides {
@@ -149,9 +161,12 @@ func describeLimits(override int, limits []quota.Quota) []limitReport {
 			continue
 		}
 		_, period, _ := strings.Cut(q.String(), "/")
-		l := limitReport{Override: override, Limit: q.String(), Burst: q.Burst, Algorithm: q.Algorithm.String(), Period: period, WorstCase: new(q.WorstCase())}
+		l := limitReport{Override: override, Limit: limitText(q), Burst: q.Burst, Algorithm: q.Algorithm.String(), Period: period, WorstCase: new(q.WorstCase())}
 		if q.Align != quota.FirstHit {
 			l.Align = q.Align.String()
+		}
+		if q.Algorithm == quota.Leases {
+			l.Period, l.Lease = "", period
 		}
 		described = append(described, l)
 	}
@@ -168,11 +183,16 @@ func (r *checkReport) print(p *page) {
 	for _, w := range r.Warnings {
 		p.line("%s: warning: %s", w.Position, w.Message)
 	}
-	var rows [][]string
+	var rows, notes [][]string
 	for _, rule := range r.Rules {
 		rows = append(rows, rule.rows()...)
+		name := rule.Name
+		for _, note := range rule.Notes {
+			notes, name = append(notes, []string{name, note}), ""
+		}
 	}
 	p.table("RULE\tMODE\tBY\tLIMIT\tALGORITHM\tWORST CASE", rows)
+	p.table("RULE\tALSO", notes)
 	if r.Against != "" {
 		r.printChanges(p)
 	}
@@ -207,9 +227,25 @@ func (r *ruleReport) rows() [][]string {
 		if l.Align != "" {
 			l.Algorithm += ", " + l.Align
 		}
-		rows = append(rows, append(row, l.Limit, l.Algorithm, fmt.Sprintf("%d %s in any %s", *l.WorstCase, r.Unit, l.Period)))
+		if l.Lease != "" {
+			l.Algorithm += " of " + l.Lease
+		}
+		rows = append(rows, append(row, l.Limit, l.Algorithm, r.worstCase(l)))
 	}
 	return rows
+}
+
+func (r *ruleReport) worstCase(l limitReport) string {
+	text := fmt.Sprintf("%d %s in any %s", *l.WorstCase, r.Unit, l.Period)
+	if l.Lease != "" {
+		text = l.Limit
+	} else if len(r.Distinct) > 0 {
+		text = fmt.Sprintf("%d values of %s in any %s", *l.WorstCase, strings.Join(r.Distinct, ","), l.Period)
+	}
+	if r.Counting == policy.PerNode.String() {
+		text += ", on each node"
+	}
+	return text
 }
 
 func (r *checkReport) printChanges(p *page) {
