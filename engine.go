@@ -99,7 +99,11 @@ func (e *Engine) decide(ctx context.Context, p *plan, req *Request, d *Decision)
 	if err := d.match(p, req); err != nil {
 		return err
 	}
-	e.count(ctx, req, d)
+	if req.Wait > 0 { // The end of a wait must not cut short a call that may take a slot.
+		e.count(context.WithoutCancel(ctx), req, d)
+	} else {
+		e.count(ctx, req, d)
+	}
 	if w.special {
 		return e.followUp(ctx, req, d)
 	}

@@ -76,6 +76,7 @@ func (d *Decision) Cancel(ctx context.Context) error {
 }
 
 // Finish settles a ticket, once, whichever node issued it under whichever policy.
+// It fails with ErrInvalid, ErrUnknownTicket or ErrUnavailable.
 func (e *Engine) Finish(ctx context.Context, ticket string, result Result) error {
 	if err := result.check(); err != nil {
 		return err
@@ -83,7 +84,11 @@ func (e *Engine) Finish(ctx context.Context, ticket string, result Result) error
 	t, err := e.sealer.unseal(ticket)
 	if err == nil {
 		marker := t.marker(store.Redeem)
-		if !e.settle(ctx, t.holds, result, &marker, nil)[0].Fits {
+		switch redeemed := &e.settle(ctx, t.holds, result, &marker, nil)[0]; {
+		case redeemed.Fits:
+		case redeemed.Degraded:
+			return ErrUnavailable
+		default:
 			err = ErrUnknownTicket
 		}
 	}

@@ -12,7 +12,7 @@ import (
 var (
 	// ErrLeaseLost says that a request no longer has its slot, and should stop.
 	ErrLeaseLost = errors.New("the lease on a slot is lost")
-	// ErrUnavailable says that a renewal got no answer. The lease runs on until its end.
+	// ErrUnavailable says that a renewal or a ticket got no answer. A lease runs on until its end.
 	ErrUnavailable = errors.New("the store cannot be reached")
 )
 

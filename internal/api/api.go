@@ -3,12 +3,14 @@ package api
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"io"
 	"net/http"
 	"os"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -29,13 +31,17 @@ type Handler struct {
 	http.ServeMux
 	engine    *weir.Engine
 	malformed atomic.Uint64
+	draining  context.Context
+	drain     context.CancelFunc
 }
 
 // New returns the API of engine. The health check fails once ready reports false.
 func New(engine *weir.Engine, ready func() bool) *Handler {
 	h := &Handler{engine: engine}
-	h.Handle("/v1/check", only(withoutBrowsers(http.HandlerFunc(h.check)), http.MethodPost))
-	h.Handle("/v1/identity", only(withoutBrowsers(http.HandlerFunc(h.identity)), http.MethodPost))
+	h.draining, h.drain = context.WithCancel(context.Background())
+	for path, handler := range map[string]http.HandlerFunc{"/v1/check": h.check, "/v1/finish": h.finish, "/v1/renew": h.renew, "/v1/identity": h.identity} {
+		h.Handle(path, only(withoutBrowsers(handler), http.MethodPost))
+	}
 	h.Handle("/healthcheck", Health(ready))
 	h.HandleFunc("/", func(w http.ResponseWriter, _ *http.Request) {
 		fail(w, http.StatusNotFound, "no such endpoint; decisions are at POST /v1/check, and metrics are on the admin port")
@@ -91,45 +97,76 @@ func withoutBrowsers(next http.Handler) http.Handler {
 
 // call is the memory of one check, reused by the next.
 type call struct {
-	limited  io.LimitedReader
-	body     bytes.Buffer
-	decoder  checkDecoder
-	decision weir.Decision
-	reply    []byte
+	limited   io.LimitedReader
+	body      bytes.Buffer
+	decoder   checkDecoder
+	presented ticketDecoder
+	decision  weir.Decision
+	reply     []byte
 }
 
 var calls = sync.Pool{New: func() any { return new(call) }}
 
+func (c *call) decodeCheck() error { return c.decoder.decode(&c.body) }
+
 func (h *Handler) check(w http.ResponseWriter, r *http.Request) {
-	h.serve(w, r, func(c *call) error {
-		if err := h.engine.Decide(r.Context(), &c.decoder.request, &c.decision); err != nil {
+	h.serve(w, r, (*call).decodeCheck, func(c *call) (err error) {
+		if c.decoder.request.Wait > 0 {
+			err = h.wait(w, r, c)
+		} else {
+			// A call to the store that was cut short could take a slot that nobody knows of.
+			err = h.engine.Decide(context.Background(), &c.decoder.request, &c.decision)
+		}
+		if err != nil {
 			return err
 		}
-		c.decision.SetHeaders(w.Header())
-		c.reply = append(c.decision.AppendJSON(c.reply[:0]), '\n')
-		send(w, c.decision.Status(), c.reply)
-		return nil
+		return c.deliver(w, r)
 	})
+}
+
+// deliver replies with the decision, and gives back a slot that the caller will not hear of.
+func (c *call) deliver(w http.ResponseWriter, r *http.Request) error {
+	d := &c.decision
+	if d.Lease > 0 && r.Context().Err() != nil {
+		_ = d.Cancel(r.Context()) // Failing that, the lease runs out.
+		return errHungUp
+	}
+	d.SetHeaders(w.Header())
+	c.reply = append(d.AppendJSON(c.reply[:0]), '\n')
+	if d.Lease == 0 {
+		send(w, d.Status(), c.reply)
+		return nil
+	}
+	w.Header().Set("Content-Length", strconv.Itoa(len(c.reply)))
+	send(w, d.Status(), c.reply)
+	if err := http.NewResponseController(w).Flush(); err != nil && !errors.Is(err, http.ErrNotSupported) {
+		_ = d.Cancel(r.Context())
+	}
+	return nil
 }
 
 func (h *Handler) identity(w http.ResponseWriter, r *http.Request) {
-	h.serve(w, r, func(c *call) error {
-		err := h.engine.ReportIdentity(r.Context(), &c.decoder.request)
-		if err == nil {
-			w.WriteHeader(http.StatusNoContent)
-		}
-		return err
+	h.serve(w, r, (*call).decodeCheck, func(c *call) error {
+		return done(w, h.engine.ReportIdentity(r.Context(), &c.decoder.request))
 	})
 }
 
+// done replies 204 unless there is an error, which it returns.
+func done(w http.ResponseWriter, err error) error {
+	if err == nil {
+		w.WriteHeader(http.StatusNoContent)
+	}
+	return err
+}
+
 // serve decodes a call for answer, which either replies or returns the engine's error.
-func (h *Handler) serve(w http.ResponseWriter, r *http.Request, answer func(*call) error) {
+func (h *Handler) serve(w http.ResponseWriter, r *http.Request, decode, answer func(*call) error) {
 	c := calls.Get().(*call)
-	if status, err := c.read(r); err != nil {
+	if status, err := c.read(r, decode); err != nil {
 		h.malformed.Add(1)
 		fail(w, status, err.Error())
 	} else if err := answer(c); err != nil {
-		fail(w, http.StatusBadRequest, err.Error())
+		fail(w, statusOf(err), err.Error())
 	}
 	if c.body.Cap() <= maxPooledBytes {
 		calls.Put(c)
@@ -139,7 +176,7 @@ func (h *Handler) serve(w http.ResponseWriter, r *http.Request, answer func(*cal
 var errTooLarge = fmt.Errorf("the body is larger than %d bytes", MaxBodyBytes)
 
 // read decodes the body. The status is that of the error, if there is one.
-func (c *call) read(r *http.Request) (int, error) {
+func (c *call) read(r *http.Request, decode func(*call) error) (int, error) {
 	if r.ContentLength > MaxBodyBytes {
 		return http.StatusRequestEntityTooLarge, errTooLarge
 	}
@@ -155,7 +192,7 @@ func (c *call) read(r *http.Request) (int, error) {
 	case n > MaxBodyBytes:
 		return http.StatusRequestEntityTooLarge, errTooLarge
 	}
-	return http.StatusBadRequest, c.decoder.decode(&c.body)
+	return http.StatusBadRequest, decode(c)
 }
 
 func fail(w http.ResponseWriter, status int, message string) {

@@ -3,23 +3,21 @@ package api
 import (
 	"bytes"
 	"errors"
-	"math"
 	"net/http"
-	"strconv"
+	"time"
 	"unicode/utf8"
 
 	"github.com/go-json-experiment/json/jsontext"
 	"golang.org/x/text/encoding/charmap"
 
 	"github.com/weir/weir"
-	"github.com/weir/weir/quota"
 )
 
 // MaxHeaders bounds the header lines of a raw request.
 const MaxHeaders = 1024
 
 var (
-	checkFields = []string{"attributes", "authenticated", "action", "cost", "peek", "request"}
+	checkFields = []string{"attributes", "authenticated", "action", "cost", "peek", "request", "finish", "wait_ms", "holder"}
 	rawFields   = []string{"method", "uri", "host", "peer", "via_proxy", "headers", "encoding"}
 )
 
@@ -35,7 +33,9 @@ type checkDecoder struct {
 
 // decode consumes body, and overwrites d.request.
 func (d *checkDecoder) decode(body *bytes.Buffer) error {
-	d.request = weir.Request{Attributes: d.request.Attributes[:0], Authenticated: d.request.Authenticated[:0], Costs: d.request.Costs[:0]}
+	d.request = weir.Request{
+		Attributes: d.request.Attributes[:0], Authenticated: d.request.Authenticated[:0], Costs: d.request.Costs[:0], Finish: weir.FinishByTicket,
+	}
 	return d.document(body, checkFields, d.field)
 }
 
@@ -48,10 +48,15 @@ func (d *checkDecoder) field(name string) (err error) {
 	case "action":
 		d.request.Action, err = d.string()
 	case "cost":
-		if d.json.PeekKind() == jsontext.KindBeginObject {
-			return d.object(nil, d.unitCost)
-		}
-		err = d.cost("")
+		err = d.costs(&d.request.Costs)
+	case "finish":
+		err = d.finish()
+	case "wait_ms":
+		var ms int64
+		ms, err = d.whole("wait", weir.MaxWait.Milliseconds())
+		d.request.Wait = time.Duration(ms) * time.Millisecond
+	case "holder":
+		d.request.Holder, err = d.string()
 	case "peek":
 		d.request.Peek, err = d.bool()
 	case "request":
@@ -71,33 +76,15 @@ func (d *checkDecoder) attributes(list *[]weir.Attribute) error {
 	})
 }
 
-func (d *checkDecoder) unitCost(unit string) error {
+func (d *checkDecoder) finish() error {
+	way, err := d.string()
 	switch {
-	case unit == "":
-		return d.wrong("needs the name of a unit")
-	case len(d.request.Costs) == weir.MaxAttributes:
-		return d.wrong("is past the limit of %d units", weir.MaxAttributes)
-	}
-	return d.cost(unit)
-}
-
-func (d *checkDecoder) cost(unit string) error {
-	text, err := d.literal(jsontext.KindNumber, "a number")
-	if err != nil {
+	case err != nil || way == "ticket":
 		return err
+	case way != "never":
+		return d.wrong(`must be "ticket" or "never"`)
 	}
-	// Many languages write 900 as 900.0 or 9e2. Every amount is exact as a float,
-	// and the only error, an overflow, comes with an infinity.
-	amount, _ := strconv.ParseFloat(text, 64)
-	switch {
-	case amount < 0:
-		return d.wrong("must not be negative")
-	case amount > quota.MaxAmount:
-		return d.wrong("is too large; the largest cost is %d", int64(quota.MaxAmount))
-	case amount != math.Trunc(amount):
-		return d.wrong("must be a whole number; count in a smaller unit")
-	}
-	d.request.Costs = append(d.request.Costs, weir.Cost{Unit: unit, Amount: int64(amount)})
+	d.request.Finish = weir.FinishNever
 	return nil
 }
 

@@ -153,6 +153,7 @@ func (s *Server) announce() {
 
 func (s *Server) drain(ctx context.Context) {
 	s.draining.Store(true)
+	s.api.Drain()
 	for _, d := range s.doors {
 		d.service.Drain()
 	}
