@@ -1,6 +1,7 @@
 package resp
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"strconv"
@@ -41,42 +42,33 @@ func (c *session) check(args [][]byte) {
 
 func wholeSeconds(d time.Duration) int64 { return int64((d + time.Second - 1) / time.Second) }
 
-func parseCheck(args [][]byte, r *weir.Request) error {
+// parseCheck takes an option wherever a name could stand, until ATTRS.
+func parseCheck(args [][]byte, r *weir.Request) (err error) {
 	*r = weir.Request{Attributes: r.Attributes[:0], Costs: r.Costs[:0]}
-	args, err := parseOptions(args, r)
-	if err != nil {
-		return err
-	}
-	if len(args)%2 != 0 {
-		return errors.New("the last name has no value; " + checkUsage)
-	}
-	for ; len(args) > 0; args = args[2:] {
-		r.Attributes = append(r.Attributes, weir.Attribute{Name: string(args[0]), Value: string(args[1])})
-	}
-	return nil
-}
-
-// parseOptions returns what follows the options.
-func parseOptions(args [][]byte, r *weir.Request) (rest [][]byte, err error) {
-	for len(args) > 0 && err == nil {
-		switch {
-		case is(args[0], "attrs"):
-			return args[1:], nil
-		case is(args[0], "peek"):
+	for options := true; len(args) > 0 && err == nil; {
+		switch word := args[0]; {
+		case options && is(word, "attrs"):
+			options, args = false, args[1:]
+		case options && is(word, "peek"):
 			r.Peek, args = true, args[1:]
-		case is(args[0], "action") && len(args) > 1:
-			r.Action, args = string(args[1]), args[2:]
-		case is(args[0], "cost") && len(args) > 1:
-			args, err = args[2:], addCost(r, nil, args[1])
-		case is(args[0], "spend") && len(args) > 2:
+		case options && is(word, "spend"):
+			if len(args) < 3 {
+				return errors.New("SPEND takes a unit and an amount; " + checkUsage)
+			}
 			args, err = args[3:], addCost(r, args[1], args[2])
-		case is(args[0], "spend"):
-			err = errors.New("SPEND takes a unit and an amount; " + checkUsage)
+		case bytes.IndexByte(word, '=') >= 0:
+			return errors.New("a name and its value are two arguments, with no =; " + checkUsage)
+		case len(args) == 1:
+			return errors.New("the last name has no value; " + checkUsage)
+		case options && is(word, "action"):
+			r.Action, args = string(args[1]), args[2:]
+		case options && is(word, "cost"):
+			args, err = args[2:], addCost(r, nil, args[1])
 		default:
-			return args, nil
+			r.Attributes, args = append(r.Attributes, weir.Attribute{Name: string(word), Value: string(args[1])}), args[2:]
 		}
 	}
-	return args, err
+	return err
 }
 
 func addCost(r *weir.Request, unit, amount []byte) error {
