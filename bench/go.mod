@@ -13,7 +13,10 @@ require (
 	google.golang.org/protobuf v1.36.12
 )
 
-require golang.org/x/crypto v0.62.0 // indirect
+require (
+	github.com/valkey-io/valkey-go v1.0.80 // indirect
+	golang.org/x/crypto v0.62.0 // indirect
+)
 
 require (
 	cel.dev/cel-go v0.33.4 // indirect
