@@ -45,7 +45,9 @@ export class Client {
   readonly #log: (message: string) => void;
   readonly #quietUntil = new Map<string, number>();
 
-  constructor({ url = "http://127.0.0.1:8080", token, timeoutMs = 250, onError = "allow", tls, log = console.error }: Options = {}) {
+  constructor({ url = "http://127.0.0.1:8080", token, timeoutMs = 250, onError = "allow", tls, log = console.error, ...unknown }: Options = {}) {
+    // A bare URL or a misspelt option would leave the default in force, and admit everything.
+    if (Object.keys(unknown).length > 0) throw new TypeError("the options are an object of url, token, timeoutMs, onError, tls and log");
     token = token?.trim();
     if (token && !/^[ -~]+$/.test(token)) throw new TypeError("token must be one line of ASCII");
     if (!(timeoutMs > 0 && timeoutMs < 2 ** 31)) throw new TypeError("timeoutMs must be a positive number");
