@@ -68,6 +68,7 @@ func newBackend(t *target, opts Options) *backend {
 	rand.Read(secret[:])
 	b.secret.Store(&secret)
 	b.nodes.Store(1)
+	b.origin.Store(b.epoch.UnixMicro())
 	b.troubled.Store(int64(-nodeLife))
 	for i := range b.lanes {
 		l := &b.lanes[i]

@@ -85,6 +85,9 @@ func conforms(t *testing.T, url string) {
 	storetest.Run(t, func(t *testing.T, clock func() quota.Time) store.Store {
 		return openBare(t, url, Options{Clock: clock, Prefix: rand.Text()})
 	})
+	storetest.RunRecords(t, func(t *testing.T, clock func() quota.Time) store.Records {
+		return &Store{backend: openBare(t, url, Options{Clock: clock, Prefix: rand.Text()}).backend}
+	})
 }
 
 // admitsExactly hammers one key through three stores.

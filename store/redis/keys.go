@@ -55,12 +55,33 @@ func (n *name) appendTo(key []byte) []byte { return base64.RawURLEncoding.Append
 func (s *session) locate(op *store.Op) (n name, lane int) {
 	le := binary.LittleEndian
 	hi, lo := siphash.Hash128(le.Uint64(s.secret[:]), le.Uint64(s.secret[8:]), op.Key)
-	le.PutUint64(n[:], hi^op.Tally[0])
-	le.PutUint32(n[8:], uint32(lo^op.Tally[1]))
 	if s.cluster {
 		lane = int(lo >> 32 * tagCount >> 32)
 	}
+	if op.Kind.OnMarker() {
+		memberHi, memberLo := s.hashMember(op)
+		hi, lo = hi^memberHi, lo^memberLo
+	}
+	le.PutUint64(n[:], hi^op.Tally[0])
+	le.PutUint32(n[8:], uint32(lo^op.Tally[1]))
 	return n, lane
+}
+
+func (s *session) hashMember(op *store.Op) (hi, lo uint64) {
+	le := binary.LittleEndian
+	return siphash.Hash128(le.Uint64(s.secret[16:]), le.Uint64(s.secret[24:]), op.Member)
+}
+
+// member names the member of an operation on a set.
+func (s *session) member(op *store.Op) uint64 {
+	if !op.Kind.OnSet() {
+		return 0
+	}
+	hash, _ := s.hashMember(op)
+	if op.Kind == store.Probe && len(op.Member) == 0 {
+		return ^hash // nobody's
+	}
+	return hash
 }
 
 // stem is how every key of a lane begins.

@@ -53,14 +53,14 @@ type Options struct {
 	Clock func() quota.Time
 }
 
-// Store is a store.Store in Redis or Valkey. It is safe for concurrent use.
+// Store is a store.Keeper in Redis or Valkey. It is safe for concurrent use.
 type Store struct {
 	guard   *guard.Store
 	backend *backend
 	closing sync.Once
 }
 
-var _ store.Store = (*Store)(nil)
+var _ store.Keeper = (*Store)(nil)
 
 // Open connects to the store at a URL such as these. A Cluster is recognised by itself.
 //
@@ -114,6 +114,9 @@ func (s *Store) Do(ctx context.Context, ops []store.Op) { s.guard.Do(ctx, ops) }
 // key from them for each purpose. They can change when the server is first
 // reached or has lost its data, so ask each time.
 func (s *Store) Secret() [32]byte { return *s.backend.secret.Load() }
+
+// Now is the time on the server's clock, as its latest replies showed it.
+func (s *Store) Now() quota.Time { return s.backend.expected(s.backend.elapsed()) }
 
 // Close leaves the fleet and disconnects. Later operations are Degraded.
 func (s *Store) Close() error {

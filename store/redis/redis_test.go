@@ -138,7 +138,7 @@ func TestTimeIsTheServers(t *testing.T) {
 
 	// A node that expects another day opens no window by it.
 	c, op := newCall(never-1), chargeOf(q, "bob")
-	c.add(&op, name{1}, final, before+(72*time.Hour).Microseconds(), "")
+	c.add(&op, name{1}, 0, final, before+(72*time.Hour).Microseconds(), "")
 	s.lanes[0].submit(c, 0)
 	<-c.done
 	if _, err := c.read(0, &op); !errors.Is(err, guard.ErrNotSent) || !op.Degraded {

@@ -20,9 +20,10 @@ import (
 var sources embed.FS
 
 var (
-	decideScript = newScript("quota", "log", "decide")
-	secretScript = newScript("secret")
-	nodesScript  = newScript("nodes")
+	decideScript  = newScript("quota", "log", "set", "decide")
+	recordsScript = newScript("records")
+	secretScript  = newScript("secret")
+	nodesScript   = newScript("nodes")
 )
 
 // script is called by its hash, so nodes of two releases each run their own.

@@ -41,7 +41,7 @@ func (b *backend) Try(ctx context.Context, ops []store.Op) error {
 		} else if lane != first {
 			return b.span(s, ops, deadline, false)
 		}
-		c.add(&ops[i], n, final, expected, "")
+		c.add(&ops[i], n, s.member(&ops[i]), final, expected, "")
 	}
 	b.lanes[first].submit(c, now)
 	<-c.done
@@ -66,19 +66,36 @@ func degrade(ops []store.Op, err error) error {
 
 // piece is an operation of a decision that takes several calls.
 type piece struct {
-	op   store.Op
-	name name
-	lane int
+	op     store.Op
+	name   name
+	member uint64
+	lane   int
+	// back says that an operation on a set or a marker is to be undone.
+	back bool
 	tail string // see call.add
 	err  error
+}
+
+func (p *piece) mode(vetoes store.Flags) mode {
+	switch kind := p.op.Kind; {
+	case p.back:
+		return undoing
+	case p.op.Unless&vetoes == 0:
+		return final
+	case kind == store.Charge, kind == store.Acquire, kind == store.Queue, kind.OnMarker():
+		return tentative
+	default:
+		return held
+	}
 }
 
 // span carries out a decision whose keys no one script can reach: they have
 // different tags or, if apart is set, lie in a slot that is migrating.
 //
-// Each call judges its own operations and applies its charges. A flag that one
-// raises is raised for all, so a second round undoes the charges that should have
-// yielded to it. The other kinds cannot be undone, so they wait for that round.
+// Each call judges its own operations and applies those that can be undone. A flag
+// that one raises is raised for all, so a second round undoes what should have
+// yielded to it. The other kinds wait for that round, so a settlement's refunds
+// follow only a Redeem that is known to have found its marker.
 func (b *backend) span(s *session, ops []store.Op, deadline time.Duration, apart bool) error {
 	pieces := make([]piece, len(ops))
 	var vetoes store.Flags
@@ -86,13 +103,14 @@ func (b *backend) span(s *session, ops []store.Op, deadline time.Duration, apart
 		p := &pieces[i]
 		p.op = ops[i]
 		p.name, p.lane = s.locate(&ops[i])
+		p.member = s.member(&ops[i])
 		vetoes |= ops[i].Veto
 	}
 	b.scatter(pieces, deadline, vetoes, apart)
 
 	var raised store.Flags
 	for i := range pieces {
-		if ops[i].Result = pieces[i].op.Result; !ops[i].Fits && !ops[i].Degraded {
+		if ops[i].Result = pieces[i].op.Result; !ops[i].Fits && (!ops[i].Degraded || ops[i].Kind == store.Redeem) {
 			raised |= ops[i].Veto
 		}
 	}
@@ -103,21 +121,29 @@ func (b *backend) span(s *session, ops []store.Op, deadline time.Duration, apart
 		if op.Degraded || op.Applied == op.Proceeds(raised) {
 			continue
 		}
-		if op.Applied {
+		switch {
+		case !op.Applied:
+			p.tail = ""
+		case !op.Kind.OnCounter():
+			op.Applied, p.back = false, true
+		default:
 			if op.Applied, p.op.Kind = false, undo; op.Cost == 0 {
 				continue
 			}
 		}
 		q := *op.Quota
-		p.op.Key, p.op.Quota, p.op.Veto, p.op.Unless = nil, &q, 0, 0
+		p.op.Key, p.op.Member, p.op.Quota, p.op.Veto, p.op.Unless = nil, nil, &q, 0, 0
 		again, places = append(again, p), append(places, i)
 	}
 	if len(again) > 0 {
 		for j, p := range b.settle(again, deadline, apart) {
 			switch op := &ops[places[j]]; {
 			case p.err == nil:
-				op.State, op.Now, op.Applied = p.op.State, p.op.Now, p.op.Applied
-			case p.op.Kind != undo: // a failed undo leaves the verdict standing
+				op.State, op.Now, op.Applied, op.Granted = p.op.State, p.op.Now, p.op.Applied, p.op.Granted
+				if op.Kind == store.Renew || op.Kind == store.Release {
+					op.Fits = p.op.Fits
+				}
+			case p.op.Kind != undo && !p.back: // a failed undo leaves the verdict standing
 				op.Result, pieces[places[j]].err = store.Result{Degraded: true}, p.err
 			}
 		}
@@ -173,13 +199,7 @@ func (b *backend) scatter(pieces []piece, deadline time.Duration, vetoes store.F
 			j, parts = len(parts), append(parts, part{call: newCall(deadline), lane: p.lane})
 			parts[j].alone = apart
 		}
-		m := held
-		if p.op.Unless&vetoes == 0 {
-			m = final
-		} else if p.op.Kind == store.Charge {
-			m = tentative
-		}
-		parts[j].add(&p.op, p.name, m, b.expected(now), p.tail)
+		parts[j].add(&p.op, p.name, p.member, p.mode(vetoes), b.expected(now), p.tail)
 		partOf = append(partOf, j)
 	}
 	for _, part := range parts {

@@ -41,7 +41,33 @@ const (
 	final     mode = iota
 	tentative      // applied, and may be undone
 	held           // judged only
+	undoing        // takes back a tentative operation on a set or a marker
 )
+
+// Beyond the algorithms of counters, the script knows these.
+const (
+	windowedSet = quota.SlidingLog + 1 + iota
+	leasedSet
+	marker
+)
+
+// latestArrival keeps a place in line within its band of scores: see lua/set.lua.
+const latestArrival = 1<<52 - 1
+
+func algorithmOf(op *store.Op) quota.Algorithm {
+	switch algorithm := op.Quota.Algorithm; {
+	case op.Kind.OnMarker():
+		return marker
+	case op.Kind.OnSet() && algorithm == quota.FixedWindow:
+		return windowedSet
+	case op.Kind.OnSet():
+		return leasedSet
+	case algorithm == quota.Leases:
+		return quota.FixedWindow // whose reset deletes any key
+	default:
+		return algorithm
+	}
+}
 
 // calendarSlack is how far the store's clock may be from where it was expected.
 const calendarSlack = quota.Time(time.Hour / time.Microsecond)
@@ -83,22 +109,32 @@ func number(s string) int64 {
 }
 
 // add appends op. Only an undo has a tail: the values after and before the charge.
-func (c *call) add(op *store.Op, n name, m mode, expected quota.Time, tail string) {
+func (c *call) add(op *store.Op, n name, member uint64, m mode, expected quota.Time, tail string) {
 	if len(c.ops) > 0 {
 		c.shapes[c.ops[len(c.ops)-1].start] = 0 // no longer the last of its decision
 	}
 	q, start := op.Quota, len(c.shapes)
-	b := append(c.shapes, 1, byte(op.Kind), byte(m), byte(q.Algorithm), byte(q.Align))
+	algorithm, align, at := algorithmOf(op), q.Align, op.At
+	if algorithm >= windowedSet {
+		at = 0
+	}
+	if algorithm == marker {
+		align = quota.FirstHit
+	}
+	b := append(c.shapes, 1, byte(op.Kind), byte(m), byte(algorithm), byte(align))
 	b = binary.LittleEndian.AppendUint64(b, uint64(op.Veto)|uint64(op.Unless)<<32)
-	b = appendNumbers(b, q.Period.Microseconds(), q.Limit, q.Capacity(), op.Cost, op.At)
-	if q.Align == quota.Calendar {
+	b = appendNumbers(b, q.Period.Microseconds(), q.Limit, q.Capacity(), op.Cost, at)
+	if align == quota.Calendar {
 		// Lua knows no time zones, so it picks from the two windows that can be meant.
 		if op.Kind != store.Refund {
-			expected = max(expected, op.At)
+			expected = max(expected, at)
 		}
 		from := expected - expected%calendarSlack - calendarSlack
 		first := q.WindowEnd(from)
 		b = appendNumbers(b, from, first, q.WindowEnd(first))
+	}
+	if op.Kind.OnSet() {
+		b = appendNumbers(binary.LittleEndian.AppendUint64(b, member), min(op.At, latestArrival))
 	}
 	c.shapes = append(b, tail...)
 	c.ops = append(c.ops, wireOp{n, m, int32(start), int32(len(c.shapes))})
@@ -127,7 +163,12 @@ func (c *call) read(i int, op *store.Op) (tail string, err error) {
 		State: quota.State{Time: number(value), Used: number(value[8:]), Part: number(value[16:])},
 		Now:   c.now, Fits: verdict&fitsBit != 0, Applied: verdict&appliedBit != 0,
 	}
-	if op.Kind != store.Refund {
+	switch s := op.State; {
+	case op.Kind.OnSet():
+		op.State, op.Granted = store.SetState(op.Quota, op.Now, s.Used, s.Part, s.Time), number(value[24:])
+	case op.Kind.OnMarker():
+		op.State = quota.State{}
+	case op.Kind != store.Refund:
 		op.Now = max(op.Now, op.At)
 	}
 	return value[:size], nil

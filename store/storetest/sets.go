@@ -172,7 +172,8 @@ var sets = []testCase{
 			acquire("a", 0)[0].is(true, false).leaves(1)
 			acquire("b", 10)[0].admits(0)
 			acquire("c", 10)[1].is(true, false).leaves(9)
-			acquire("b", 0)[0].is(true, false).leaves(0)
+			acquire("b", 1)[0].is(true, false)
+			r.call(flagged(memberOp(store.Renew, q, "b"), key, 0, 0))[0].admits(0)
 		}
 	}},
 	{"concurrent holders stay within the limit", func(r *rig) {

@@ -33,11 +33,11 @@ func (s *Store) newFallback(ops []store.Op) fallback {
 	return fallback{s, ops, make([]role, len(ops)), int64(max(s.backend.Nodes(), 1)), s.clock.shared()}
 }
 
-// goAround carries out a call of which some operations lie behind an open circuit.
-func (s *Store) goAround(ctx context.Context, ops []store.Op) {
+// goAround carries out a call of which some operations are barred from the backend.
+func (s *Store) goAround(ctx context.Context, ops []store.Op, barred func(*store.Op) bool) {
 	var reachable []int
 	for i := range ops {
-		ops[i].Result = store.Result{Fits: true, Degraded: s.breaker.isOpen(&ops[i])}
+		ops[i].Result = store.Result{Fits: true, Degraded: barred(&ops[i])}
 		if !ops[i].Degraded {
 			reachable = append(reachable, i)
 		}
@@ -52,6 +52,7 @@ func (s *Store) goAround(ctx context.Context, ops []store.Op) {
 		for j, i := range reachable {
 			sent[j] = heldBy(ops[i], raised)
 		}
+		sent = raising(sent, raised)
 		err := s.try(ctx, sent, s.clock.own())
 		for j, i := range reachable {
 			ops[i].Result = sent[j].Result
@@ -62,9 +63,9 @@ func (s *Store) goAround(ctx context.Context, ops []store.Op) {
 	f.finish()
 }
 
-// heldBy returns op, made into a mere look if flags raised elsewhere hold it back.
+// heldBy returns op or, on a counter, op made into a mere look if flags raised elsewhere hold it back.
 func heldBy(op store.Op, raised store.Flags) store.Op {
-	if op.Unless&raised != 0 {
+	if op.Unless&raised != 0 && op.Kind.OnCounter() {
 		return look(op)
 	}
 	return op
@@ -86,6 +87,10 @@ func (f *fallback) takeOver(unsent bool) {
 			continue
 		}
 		*r = role{taken: true, local: op.Posture == store.Local, unsent: unsent, share: shareOf(op.Quota, f.nodes)}
+		if !op.Kind.OnCounter() {
+			f.takeOverMember(op, r)
+			continue
+		}
 		at := f.now
 		if op.Kind.Judged() {
 			at = max(at, op.At)
@@ -101,18 +106,28 @@ func (f *fallback) takeOver(unsent bool) {
 // askLocal puts the Local operations to this node's shares, in one atomic call, and returns them.
 func (f *fallback) askLocal(onlyLook bool) []store.Op {
 	raised := store.Raised(f.ops)
+	if onlyLook {
+		raised = ^store.Flags(0)
+	}
 	local := make([]store.Op, 0, len(f.ops))
 	for i, op := range f.ops {
 		if !f.roles[i].local {
 			continue
 		}
-		if op.Quota = &f.roles[i].share; onlyLook || !op.Fits && op.Kind == store.Charge {
+		if op.Quota = &f.roles[i].share; !asks(&op) {
+			op.Veto = 0
+		}
+		switch {
+		case op.Kind.OnCounter() && (onlyLook || !op.Fits && op.Kind == store.Charge):
 			op = look(op)
+		case onlyLook:
+			op.Unless = raised
 		}
 		local = append(local, heldBy(op, raised))
 	}
-	f.local.Do(context.Background(), local)
-	return local
+	all := raising(local, raised)
+	f.local.Do(context.Background(), all)
+	return all[:len(local)]
 }
 
 // finish judges and applies the Local operations, and keeps every group all or none.
@@ -120,28 +135,33 @@ func (f *fallback) finish() {
 	local := f.askLocal(false)
 	raised := store.Raised(f.ops) | store.Raised(local)
 	for i := range f.ops {
-		switch op, r := &f.ops[i], &f.roles[i]; {
+		op, r := &f.ops[i], &f.roles[i]
+		switch {
 		case r.local:
 			f.adopt(op, r, &local[0], raised)
 			local = local[1:]
-		case !op.Degraded && op.Applied && op.Unless&raised != 0 && op.Kind.Judged():
+		case !op.Degraded && op.Applied && op.Unless&raised != 0:
 			f.undo(op)
 		case r.unsent && op.Kind == store.Refund && op.Proceeds(raised):
 			// A charge that the backend counted is due back under any posture.
 			f.ledger.refund(f.names.of(op), op, op.Cost, op.At, op.Now)
 		}
+		if r.taken && !op.Kind.OnCounter() && op.Proceeds(raised) {
+			f.finishMember(op, r)
+		}
 	}
+	f.postpone(raised)
 }
 
 // adopt completes op from its twin in the local store, and books what it used.
 func (f *fallback) adopt(op *store.Op, r *role, twin *store.Op, raised store.Flags) {
-	twin.Fits = twin.Fits || !op.Kind.Judged()
+	twin.Fits = twin.Fits || !asks(op)
 	state, q := restate(twin, op.Quota, f.nodes), op.Quota
 	if !r.spent || q.Wait(state, twin.Now, op.Cost) > q.Wait(op.State, op.Now, op.Cost) {
 		op.State, op.Now = state, twin.Now
 	}
 	op.Fits = op.Fits && twin.Fits
-	if op.Applied = op.Proceeds(raised); !op.Applied {
+	if op.Applied = op.Proceeds(raised); !op.Applied || !op.Kind.OnCounter() {
 		return
 	}
 	f.known.amend(op)
@@ -156,11 +176,22 @@ func (f *fallback) adopt(op *store.Op, r *role, twin *store.Op, raised store.Fla
 	}
 }
 
-// undo takes back a charge that the backend applied before its group was refused.
+// undo takes back what the backend applied before its group was refused.
 // The caller has waited long enough, so the refund is sent in the background.
 func (f *fallback) undo(op *store.Op) {
-	if op.Cost > 0 {
-		f.ledger.refund(f.names.of(op), op, op.Cost, op.State.Time, f.now)
+	switch op.Kind {
+	case store.Charge, store.Force:
+		if op.Cost > 0 {
+			f.ledger.refund(f.names.of(op), op, op.Cost, op.State.Time, f.now)
+		}
+		op.Applied, op.State.Used = false, op.State.Used-op.Cost
+	case store.Acquire, store.Queue:
+		// A distinct value stays, since earlier calls may have counted it too.
+		if op.Applied = false; op.Quota.Algorithm == quota.Leases {
+			f.release(op)
+		}
+	case store.Issue:
+		op.Applied = false // nobody learns of the marker, and it lapses
+	default:
 	}
-	op.Applied, op.State.Used = false, op.State.Used-op.Cost
 }

@@ -8,6 +8,7 @@
 //
 // What the Local posture admits is written to a ledger, and added to the backend
 // in the background. An operation that may have reached the backend never is.
+// Sets and markers have errands for that: see docs/outages.md for what they promise.
 package guard
 
 import (
@@ -15,6 +16,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -56,9 +58,9 @@ type Stats struct {
 	Degraded int64
 	// Recalled is how many calls the memory of refusals has answered.
 	Recalled int64
-	// Owed is how many amounts of usage are still to be added to the backend.
+	// Owed is how many amounts of usage, members and markers are still to reach the backend.
 	Owed int64
-	// Lost is how many such amounts were dropped, for lack of room or after an unknown outcome.
+	// Lost is how many of those were dropped, for lack of room or after an unknown outcome.
 	Lost int64
 }
 
@@ -71,6 +73,7 @@ type Store struct {
 	breaker *breaker
 	local   *memory.Store
 	ledger  ledger
+	errands errands
 
 	degraded, recalled atomic.Int64
 
@@ -101,12 +104,21 @@ func (s *Store) Do(ctx context.Context, ops []store.Op) {
 		return
 	}
 	now := s.clock.own()
-	if s.known.recall(ops, now) {
+	if s.known.recall(ops, now, now+s.clock.offset.Load()) {
 		s.recalled.Add(1)
 		return
 	}
+	if s.errands.size.Load() > 0 && slices.ContainsFunc(ops, func(op store.Op) bool { return !op.Kind.OnCounter() }) {
+		s.carryWithErrands(ctx, ops, now)
+		return
+	}
+	s.carry(ctx, ops, now)
+}
+
+// carry takes a call to the backend, or around it.
+func (s *Store) carry(ctx context.Context, ops []store.Op, now quota.Time) {
 	if s.breaker.bars(ops) {
-		s.goAround(ctx, ops)
+		s.goAround(ctx, ops, s.breaker.isOpen)
 	} else if err := s.try(ctx, ops, now); err != nil {
 		f := s.newFallback(ops)
 		f.takeOver(errors.Is(err, ErrNotSent))
@@ -157,6 +169,8 @@ func (s *Store) Stats() Stats {
 		Degraded: s.degraded.Load(), Recalled: s.recalled.Load(),
 	}
 	stats.Owed, stats.Lost = s.ledger.counts()
+	held, lost := s.errands.counts()
+	stats.Owed, stats.Lost = stats.Owed+held, stats.Lost+lost
 	return stats
 }
 

@@ -2,6 +2,7 @@ package guard
 
 import (
 	"hash/maphash"
+	"slices"
 
 	"github.com/weir/weir/quota"
 	"github.com/weir/weir/store"
@@ -19,17 +20,28 @@ const (
 	recheckEvery = 500
 )
 
-// isPureRefusal reports whether the judged ops change nothing, and admit nothing.
+// isPureRefusal reports whether the judged ops change nothing, and admit nothing,
+// by their counters alone. Sets and markers are not remembered.
 func isPureRefusal(ops []store.Op) bool {
-	raised := store.Raised(ops)
+	var raised store.Flags
+	for i := range ops {
+		if op := &ops[i]; !op.Fits && op.Kind.OnCounter() {
+			raised |= op.Veto
+		}
+	}
 	for i := range ops {
 		op := &ops[i]
-		moot := op.Unless&raised != 0 || op.Kind == store.Peek && op.Veto != 0 && op.Veto&^raised == 0
-		if op.Degraded || !moot && (op.Fits || op.Kind == store.Force) {
+		moot := op.Unless&raised != 0 || (op.Kind == store.Peek || op.Kind == store.Probe) && op.Veto != 0 && op.Veto&^raised == 0
+		if op.Degraded || !moot && (op.Fits || op.Kind == store.Force || !op.Kind.OnCounter()) {
 			return false
 		}
 	}
 	return true
+}
+
+// rides reports whether op, on a set or a marker, leaves no trace in a call that its counters refuse.
+func rides(op *store.Op) bool {
+	return op.Kind == store.Acquire || op.Kind == store.Probe || op.Kind == store.Issue
 }
 
 // recalled is a copy of a key's sighting.
@@ -39,7 +51,8 @@ type recalled struct {
 }
 
 // recall answers ops, if all of their keys were seen lately and show a pure refusal.
-func (m *sightings) recall(ops []store.Op, now quota.Time) bool {
+// The time is now on this node's clock, and shared on the backend's.
+func (m *sightings) recall(ops []store.Op, now, shared quota.Time) bool {
 	if m.size.Load() == 0 {
 		return false
 	}
@@ -47,7 +60,11 @@ func (m *sightings) recall(ops []store.Op, now quota.Time) bool {
 	seen, recheck := few[:0], false
 	for i := range ops {
 		op := &ops[i]
-		if !op.Kind.Judged() || op.At != 0 {
+		if rides(op) {
+			seen = append(seen, recalled{})
+			continue
+		}
+		if op.Kind > store.Peek || op.At != 0 {
 			return false
 		}
 		n := m.names.of(op)
@@ -67,6 +84,13 @@ func (m *sightings) recall(ops []store.Op, now quota.Time) bool {
 	}
 	signature := m.sign(ops, seen)
 	for i := range ops {
+		if op := &ops[i]; rides(op) {
+			op.Result = store.Result{Now: shared, Fits: true}
+			if op.Kind.OnSet() {
+				op.State = untouched(op.Quota, shared)
+			}
+			continue
+		}
 		e := &seen[i]
 		if e.claimant == signature {
 			e.state = e.claimed
@@ -112,10 +136,13 @@ func (m *sightings) sign(ops []store.Op, seen []recalled) uint64 {
 // flood would follow it there for every unit that a bucket regains. Only identical
 // calls heed a claim: if the first is refused after all, so would they be.
 func (m *sightings) claim(ops []store.Op, seen []recalled, signature uint64) {
+	if slices.ContainsFunc(ops, func(op store.Op) bool { return op.Kind.OnSet() }) {
+		return // a set may refuse the first call and admit the next
+	}
 	raised := store.Raised(ops)
 	for i := range ops {
 		op := &ops[i]
-		if !op.Proceeds(raised) || op.Quota.Algorithm == quota.SlidingLog {
+		if rides(op) || !op.Proceeds(raised) || op.Quota.Algorithm == quota.SlidingLog {
 			continue
 		}
 		m.visit(seen[i].name, false, func(e *sighting) {

@@ -43,6 +43,7 @@ func (s *Store) repay(ctx context.Context) {
 	for _, d := range due {
 		s.ledger.settle(d, unsent)
 	}
+	s.runErrands(ctx) // afterwards, as a settlement may refund what was owed
 }
 
 func (d *debt) op() store.Op {

@@ -46,14 +46,14 @@ func fleetWide(s quota.State, q *quota.Quota, nodes int64) quota.State {
 		s.Part = times(s.Part)
 	case quota.TokenBucket:
 		s.Used, s.Part = s.Used-times(s.Part)/period, times(s.Part)%period
-	case quota.FixedWindow, quota.SlidingLog: // Part is a time
+	case quota.FixedWindow, quota.SlidingLog, quota.Leases: // Part is a time
 	}
 	return s
 }
 
 // untouched is the state of a key that has used nothing.
 func untouched(q *quota.Quota, now quota.Time) quota.State {
-	if q.Algorithm == quota.SlidingLog {
+	if q.Algorithm >= quota.SlidingLog {
 		return quota.State{}
 	}
 	return q.Advance(quota.State{}, now)

@@ -154,6 +154,9 @@ func (m *sightings) observe(ops []store.Op, trip roundTrip, version uint64) {
 	refusal := isPureRefusal(ops)
 	for i := range ops {
 		op := &ops[i]
+		if !op.Kind.OnCounter() {
+			continue
+		}
 		wanted := !op.Degraded && (refusal || isSpent(op))
 		if !wanted && m.size.Load() == 0 {
 			continue

@@ -2,7 +2,9 @@
 -- lays out the arguments and the reply.
 
 local CHARGE, FORCE, PEEK, REFUND, RESET, UNDO = 0, 1, 2, 3, 4, 31
-local TENTATIVE, HELD = 1, 2
+local PROBE, RELEASE, ISSUE, REDEEM = 6, 9, 11, 12
+local TENTATIVE, HELD, UNDOING = 1, 2, 3
+local MARKER = 6 -- in place of an algorithm; those between LOG and it are sets
 local REFUSED, FITS, FORCED, APPLIED, ASTRAY = '\0', '\1', '\2', '\3', '\4'
 -- A stored value is a state and the second until which it is kept.
 local VALUE, NONE = '<dddd', string.rep('\0', 32)
@@ -22,7 +24,11 @@ for i = 3, #ARGV do
     q.calendarEnd = q.at < first and first or second
     if q.at < from or q.at >= second then q.kind = nil end
   end
-  if kind == UNDO then q.written, q.before = unpacked('<c32c32', text, rest) end
+  if algorithm > LOG then
+    q.tentative = mode == TENTATIVE
+    if algorithm < MARKER then q.member, q.arrival, rest = unpacked('<c8d', text, rest) end
+  end
+  if kind == UNDO or mode == UNDOING then q.written, q.before = unpacked('<c32c32', text, rest) end
   shapes[i - 2] = q
 end
 
@@ -31,7 +37,7 @@ end
 local values, changes = call('MGET', unpack(KEYS)), {}
 local ops, position = ARGV[2], 1
 local out, count = {pack('<d', now)}, 1
-local logs
+local logs, sets, decide
 
 -- A malformed value counts as none, and is overwritten.
 local function read(value)
@@ -75,8 +81,46 @@ local function applyToLog(q, log)
   return logs.view(q, log)
 end
 
+-- Is to a set or a marker what decide is to a counter. A marker's value holds when it lapses.
+local function decideMember(raised, q, k, slot)
+  local kind, fits, set = q.kind, false, nil
+  if q.tentative then count = count + 1 end
+  local value, before = NONE, NONE
+  if q.algorithm == MARKER then
+    before = values[k] or NONE
+    if before == q.written then values[k], changes[k] = q.before, select(4, read(q.before)) end
+    local lapse, _, _, kept = read(before)
+    if kept == 0 then before = NONE end
+    fits = kind == ISSUE or now < lapse
+  elseif kind then
+    if changes[k] == 0 then call('DEL', KEYS[k]) end -- a reset earlier in the batch
+    sets, values[k], changes[k] = sets or loadSets(), false, nil
+    fits, set = sets.judge(q, KEYS[k])
+  end
+  if not fits then raised = bit.bor(raised, q.veto) end
+
+  if not q.last then raised = decide(raised) end
+
+  local applies = (fits or kind == RELEASE) and kind ~= PROBE and q.mode < HELD and (raised == 0 or bit.band(raised, q.unless) == 0)
+  if set then
+    value, before = sets.finish(q, set, applies)
+  elseif applies and kind == REDEEM then
+    values[k], changes[k] = false, 0
+  elseif applies then
+    if not q.value then
+      q.keep = math.ceil((now + q.period) / 1e6) + 1
+      q.value = pack(VALUE, now + q.period, 0, 0, q.keep)
+    end
+    value, values[k], changes[k] = q.value, q.value, q.keep
+  end
+  out[slot] = applies and (fits and APPLIED or FORCED) or fits and FITS or kind and REFUSED or ASTRAY
+  out[slot + 1] = value
+  if q.tentative then out[slot + 2] = before end
+  return raised
+end
+
 -- Judges the next operation, then the rest of its decision, and then applies it.
-local function decide(raised)
+function decide(raised)
   local k, q
   k, q, position = unpacked('<HH', ops, position)
   q = shapes[q]
@@ -84,7 +128,8 @@ local function decide(raised)
   local t, used, part, kept, log
   count = count + 2
 
-  if algorithm == LOG then
+  if algorithm >= LOG then
+    if algorithm > LOG then return decideMember(raised, q, k, slot) end
     logs, log = logs or loadLogs(), values[k]
     if type(log) ~= 'table' then
       log = logs.open(KEYS[k])

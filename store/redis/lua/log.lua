@@ -40,11 +40,13 @@ local function loadLogs()
 
   function logs.open(key)
     local length = redis.pcall('LLEN', key)
-    if type(length) ~= 'number' then
-      call('DEL', key)
-      length = 0
-    end
-    return forget({key = key}, length - 1)
+    local foreign = type(length) ~= 'number' -- such as a set that is to be reset
+    return forget({key = key, foreign = foreign}, foreign and -1 or length - 1)
+  end
+
+  local function dropForeign(log)
+    if log.foreign then call('DEL', log.key) end
+    log.foreign = false
   end
 
   function logs.view(q, log)
@@ -68,6 +70,7 @@ local function loadLogs()
   function logs.record(q, log)
     local key = log.key
     if log.n < 0 then
+      dropForeign(log)
       call('RPUSH', key, pack(HIT, 0, 0))
       log.n, log.times[0], log.totals[0] = 0, 0, 0
     end
@@ -113,7 +116,7 @@ local function loadLogs()
 
   -- The key stays, as a slot that is migrating would not let a later hit make it again.
   function logs.reset(log)
-    if log.n < 1 then return end
+    if log.n < 1 then return dropForeign(log) end
     call('LTRIM', log.key, '-1', '-1')
     forget(log, 0)
   end
