@@ -81,3 +81,32 @@ func BenchmarkLoadMillion(b *testing.B) {
 		check(must(Open(dir, Options{})).Close())
 	}
 }
+
+// BenchmarkPair is a new member's two calls, on one of 1,000 keys.
+func BenchmarkPair(b *testing.B) {
+	for name, kinds := range map[string][2]store.Kind{"lease": {store.Acquire, store.Release}, "marker": {store.Issue, store.Redeem}} {
+		b.Run(name, func(b *testing.B) {
+			s, op := New(Options{}), opOn(leased, 0, 0)
+			b.ReportAllocs()
+			for i := int64(0); b.Loop(); i++ {
+				op.Key, op.Member = strconv.AppendInt(op.Key[:0], i%1000, 10), strconv.AppendInt(op.Member[:0], i, 10)
+				for _, op.Kind = range kinds {
+					s.One(&op)
+				}
+			}
+		})
+	}
+}
+
+func BenchmarkGrant(b *testing.B) {
+	for _, members := range []int64{80, 8000} {
+		b.Run(fmt.Sprint("members=", members), func(b *testing.B) {
+			s, op := New(Options{}), opOn(leased, 0, 5)
+			op.Kind = store.Grant
+			for i := int64(0); b.Loop(); i++ {
+				op.Member = strconv.AppendInt(op.Member[:0], i%members, 10)
+				s.One(&op)
+			}
+		})
+	}
+}

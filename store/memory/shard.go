@@ -196,7 +196,7 @@ func (sh *shard) evict(extra int64) bool {
 		}
 	}
 	goal := (int64(sh.count)*slotBytes+sh.blobBytes)/8 + extra
-	if weights[0] >= goal/4 {
+	if weights[0] >= goal/4+extra {
 		goal = min(goal, weights[0]) // no counter goes while markers make a fair part
 	}
 	edge, short := uint8(0), goal // every fill below edge goes, and short bytes of edge

@@ -112,3 +112,42 @@ func BenchmarkOneCaller(b *testing.B) {
 		})
 	})
 }
+
+// BenchmarkMembers sets the calls of a ticket, a lease and a grant beside a plain charge.
+func BenchmarkMembers(b *testing.B) {
+	window, leases := quota.MustParse("1000/1m"), quota.Quota{Limit: 1000, Period: time.Minute, Algorithm: quota.Leases}
+	for _, c := range []struct {
+		name          string
+		keys, members uint32
+		calls         [][]store.Kind
+	}{
+		{"charge", benchKeys, 1, [][]store.Kind{{store.Charge}}},
+		{"ticket", benchKeys, benchKeys, [][]store.Kind{{store.Charge, store.Issue}, {store.Force, store.Redeem}}},
+		{"lease", benchKeys, benchKeys, [][]store.Kind{{store.Acquire}, {store.Release}}},
+		{"grant_80", 1, 80, [][]store.Kind{{store.Grant}}},
+		{"grant_8000", 1, 8000, [][]store.Kind{{store.Grant}}},
+	} {
+		b.Run(c.name, func(b *testing.B) {
+			server := redistest.Single(b, redistest.Options{})
+			s := openGuarded(b, server.URL(), Options{})
+			measure(b, []*redistest.Server{server}, 128, func() func(uint32) {
+				ops, key, member := make([]store.Op, 0, 2), make([]byte, 4), make([]byte, 4)
+				return func(n uint32) {
+					binary.LittleEndian.PutUint32(key, n%c.keys)
+					binary.LittleEndian.PutUint32(member, n%c.members)
+					for _, kinds := range c.calls {
+						ops = ops[:0]
+						for _, kind := range kinds {
+							op := store.Op{Kind: kind, Quota: &window, Key: key, Member: member, Cost: 1}
+							if !kind.OnCounter() {
+								op.Quota, op.Tally = &leases, store.Tally{1}
+							}
+							ops = append(ops, op)
+						}
+						s.Do(context.Background(), ops)
+					}
+				}
+			})
+		})
+	}
+}
