@@ -18,8 +18,8 @@ type ban struct {
 func newBan(r *rule) *ban {
 	b := r.Ban
 	return &ban{
-		offences: store.NewTally(&b.Offences, r.ID, "", "offences"),
-		term:     limit{rule: r, quota: &b.Term, tally: store.NewTally(&b.Term, r.ID, "", "ban"), label: strconv.Quote(r.Name + "/ban"), terms: ";q=0"},
+		offences: store.NewTally(&b.Offences, r.plan.space+r.ID, "", "offences"),
+		term:     limit{rule: r, quota: &b.Term, tally: store.NewTally(&b.Term, r.plan.space+r.ID, "", "ban"), label: strconv.Quote(r.Name + "/ban"), terms: ";q=0"},
 	}
 }
 

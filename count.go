@@ -1,6 +1,7 @@
 package weir
 
 import (
+	"context"
 	"time"
 
 	"github.com/weir/weir/policy"
@@ -23,9 +24,13 @@ const hintedWait = time.Second
 // refusal holds back the other charges as any refusal does.
 var closed, unpriced = quota.Quota{Period: time.Second}, quota.Quota{Period: time.Second}
 
-// addOps turns the matches into store operations, and outcomes still to be filled in.
-func (d *Decision) addOps(req *Request) {
+// prepare turns the matches into store operations, and outcomes still to be filled in.
+func (d *Decision) prepare(req *Request) {
 	w := &d.work
+	d.Rules, d.Skipped, w.ops, w.late = d.Rules[:0], d.Skipped[:0], w.ops[:0], w.late[:0]
+	if w.filter != nil {
+		w.matches = w.matches[:0]
+	}
 	shadows := false
 	for i := range w.matches {
 		m := &w.matches[i]
@@ -144,8 +149,16 @@ func looking(kind store.Kind) store.Kind {
 }
 
 // conclude reads the store's results into the outcomes and the verdict.
-func (d *Decision) conclude() {
-	d.Allowed = true
+func (d *Decision) conclude(ctx context.Context, s store.Store) {
+	w := &d.work
+	d.Allowed, d.Reason, d.Rule, d.RetryAfter, d.Degraded = true, WithinLimits, "", 0, false
+	if w.filter != nil {
+		d.Allowed, d.Reason, d.Rule = w.filter.reason == Exempt, w.filter.reason, w.filter.Name
+		return
+	}
+	for _, group := range w.late {
+		w.chargeLate(ctx, s, group)
+	}
 	var wait time.Duration
 	for i := range d.Rules {
 		o := &d.Rules[i]

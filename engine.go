@@ -30,29 +30,46 @@ type Options struct {
 	Logger *slog.Logger
 	// Clock tells the time for tokens and until dates, and to the default store. Nil is the system's.
 	Clock func() quota.Time
+	// Observe, if set, is called with every decision but peeks and settlements, on
+	// the caller's goroutine. It must be quick, and keep no reference to d.
+	Observe func(d *Decision)
+	// Trace, if set, is called before each request is judged, and what it returns afterwards.
+	Trace func(ctx context.Context) func(d *Decision, err error)
 }
 
 // Engine enforces a policy. It is safe for concurrent use.
 type Engine struct {
-	store  store.Store
-	log    *slog.Logger
-	plan   atomic.Pointer[plan]
-	totals totals
-	sealer sealer
-	lines  lines
+	store     store.Store
+	log       *slog.Logger
+	plan      atomic.Pointer[plan]
+	totals    totals
+	sealer    sealer
+	lines     lines
+	observe   func(*Decision)
+	trace     func(context.Context) func(*Decision, error)
+	candidate atomic.Pointer[Engine]
 
 	// path is where Open found the policy, and opened how it looked then.
 	path   string
 	opened watch.Snapshot
-	// mu orders changes of policy, and guards reloads.
-	mu      sync.Mutex
-	reloads reloads
+	// mu orders changes of policy, and guards what follows.
+	mu       sync.Mutex
+	reloads  reloads
+	controls []Control
+	// controlsSeen is the version of their table in the store.
+	controlsSeen uint64
 }
 
 // New returns an engine that enforces p. It waits, for a few seconds at most, for
 // the signing keys that p names by URL.
 func New(p *policy.Policy, o Options) *Engine {
-	e := &Engine{store: o.Store, log: o.Logger}
+	e := newEngine(p, o, "")
+	e.readControls(context.Background())
+	return e
+}
+
+func newEngine(p *policy.Policy, o Options, space string) *Engine {
+	e := &Engine{store: o.Store, log: o.Logger, observe: o.Observe, trace: o.Trace}
 	if e.store == nil {
 		e.store = memory.New(memory.Options{Clock: o.Clock})
 	}
@@ -63,11 +80,11 @@ func New(p *policy.Policy, o Options) *Engine {
 		o.Clock = func() quota.Time { return time.Now().UnixMicro() }
 	}
 	e.sealer.open(e.store)
-	e.plan.Store(newPlan(p, &plan{log: e.log, clock: o.Clock}))
+	e.plan.Store(newPlan(p, nil, &plan{space: space, log: e.log, clock: o.Clock}))
 	return e
 }
 
-// Policy returns the policy in force.
+// Policy returns the policy in force, with the entries that controls have added.
 func (e *Engine) Policy() *policy.Policy { return e.plan.Load().Policy }
 
 // Check judges req, and charges it if it is admitted. An error wraps ErrInvalid;
@@ -82,13 +99,20 @@ func (e *Engine) Check(ctx context.Context, req Request) (*Decision, error) {
 }
 
 // Decide is Check into d, whose memory it reuses, so that it allocates nothing.
-func (e *Engine) Decide(ctx context.Context, req *Request, d *Decision) error {
+func (e *Engine) Decide(ctx context.Context, req *Request, d *Decision) (err error) {
+	if e.trace != nil {
+		end := e.trace(ctx)
+		defer func() { end(d, err) }()
+	}
 	if err := e.decide(ctx, e.plan.Load(), req, d); err != nil {
 		e.totals.invalid.Add(1)
 		return err
 	}
 	if !req.Peek && !req.Settle {
 		e.record(d)
+		if e.observe != nil {
+			e.observe(d)
+		}
 	}
 	return nil
 }
@@ -96,11 +120,14 @@ func (e *Engine) Decide(ctx context.Context, req *Request, d *Decision) error {
 func (e *Engine) decide(ctx context.Context, p *plan, req *Request, d *Decision) error {
 	w := &d.work
 	w.begin(e, req)
+	w.rehearsed = false
 	if err := d.match(p, req); err != nil {
 		return err
 	}
 	if req.Wait > 0 { // The end of a wait must not cut short a call that may take a slot.
 		e.count(context.WithoutCancel(ctx), req, d)
+	} else if c := e.candidate.Load(); c != nil && !req.Peek {
+		e.countWith(ctx, c, req, d)
 	} else {
 		e.count(ctx, req, d)
 	}
@@ -118,22 +145,10 @@ func (d *Decision) match(p *plan, req *Request) error {
 
 // count asks the store about the matches, and reaches a verdict.
 func (e *Engine) count(ctx context.Context, req *Request, d *Decision) {
-	w := &d.work
-	d.Allowed, d.Reason, d.Rule, d.RetryAfter, d.Degraded = false, WithinLimits, "", 0, false
-	d.Rules, d.Skipped, w.ops, w.late = d.Rules[:0], d.Skipped[:0], w.ops[:0], w.late[:0]
-	if w.filter != nil {
-		d.Allowed, d.Reason, d.Rule = w.filter.reason == Exempt, w.filter.reason, w.filter.Name
-		w.matches = w.matches[:0]
-		return
+	if d.prepare(req); len(d.work.ops) > 0 {
+		e.store.Do(ctx, d.work.ops)
 	}
-	d.addOps(req)
-	if len(w.ops) > 0 {
-		e.store.Do(ctx, w.ops)
-	}
-	for _, group := range w.late {
-		w.chargeLate(ctx, e.store, group)
-	}
-	d.conclude()
+	d.conclude(ctx, e.store)
 }
 
 // followUp does what only some kinds of rule need after the verdict.
@@ -169,6 +184,7 @@ type workspace struct {
 	// special says that some match is of a rule that does more than count requests.
 	special bool
 	holding
+	rehearsal
 	// ops runs parallel to Decision.Rules, until the idle bans are dropped from those. A ticket's marker comes last.
 	ops                   []store.Op
 	late                  []shadowGroup

@@ -66,6 +66,8 @@ func (e *Engine) Explain(ctx context.Context, req Request) (*Explanation, error)
 		matched := w.filter != nil && w.filter.Filter == f.Filter
 		why, holds := w.explainCondition(f.When)
 		switch {
+		case f.muted:
+			why = "a control has put it in shadow"
 		case w.lapsed(f.Until):
 			why = "its until has passed"
 		case f.Header != "" && !w.knowsSecret(f.Filter):
@@ -134,7 +136,7 @@ func (w *explainer) explainRule(r *rule, action string) (matched bool, why strin
 	switch m.standing {
 	case replaced:
 		by := slices.IndexFunc(w.matches, func(other match) bool {
-			return other.enforcing && other.displaces() && slices.Contains(other.rule.Replaces, r.Rule)
+			return (other.enforcing || other.rule.muted) && other.displaces() && slices.Contains(other.rule.Replaces, r.Rule)
 		})
 		return false, fmt.Sprintf("%s, but rule %s replaces it", why, w.matches[by].rule.Name)
 	case skipped:

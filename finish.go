@@ -27,7 +27,7 @@ func (d *Decision) Finish(ctx context.Context, result Result) error {
 		return nil
 	}
 	// Slots come back whatever is wrong with the result.
-	invalid := result.check()
+	invalid := result.Validate()
 	if invalid != nil {
 		result = Result{}
 	}
@@ -56,6 +56,9 @@ func (d *Decision) Cancel(ctx context.Context) error {
 		return d.Finish(ctx, Result{})
 	}
 	d.letGo()
+	if w.rehearsed {
+		_ = w.candidate.Cancel(ctx) // Only a ticket can fail.
+	}
 	var undo []store.Op
 	for i := range w.matches {
 		m := &w.matches[i]
@@ -78,7 +81,7 @@ func (d *Decision) Cancel(ctx context.Context) error {
 // Finish settles a ticket, once, whichever node issued it under whichever policy.
 // It fails with ErrInvalid, ErrUnknownTicket or ErrUnavailable.
 func (e *Engine) Finish(ctx context.Context, ticket string, result Result) error {
-	if err := result.check(); err != nil {
+	if err := result.Validate(); err != nil {
 		return err
 	}
 	t, err := e.sealer.unseal(ticket)
@@ -96,7 +99,8 @@ func (e *Engine) Finish(ctx context.Context, ticket string, result Result) error
 	return err
 }
 
-func (r Result) check() error {
+// Validate returns the error, wrapping ErrInvalid, that Finish would have for r.
+func (r Result) Validate() error {
 	if r.Status != 0 && (r.Status < 100 || r.Status > 999) {
 		return fmt.Errorf("%w: the status is %d; it must be from 100 to 999", ErrInvalid, r.Status)
 	}
@@ -158,7 +162,7 @@ func (h *hold) settle(ops []store.Op, result Result) []store.Op {
 	switch {
 	case h.kind == slotHold:
 		return append(ops, h.op(store.Release))
-	case t.clearOn.Has(result.Status):
+	case t.clearOn.Has(result.Status) && !result.Aborted:
 		return append(ops, h.op(store.Reset))
 	case h.kind == offenceHold && counts:
 		op := h.op(store.Force)
@@ -166,7 +170,7 @@ func (h *hold) settle(ops []store.Op, result Result) []store.Op {
 		return append(ops, op)
 	case h.kind == offenceHold:
 		return ops
-	case !counts && result.Status != 0:
+	case !counts && result.Status != 0 && !result.Aborted:
 		return h.correct(ops, 0)
 	}
 	actual := h.cost

@@ -139,6 +139,9 @@ func (e *Engine) takeHolds(ctx context.Context, req *Request, d *Decision) {
 			w.holds = append(w.holds, m.offence())
 		}
 	}
+	if w.rehearsed {
+		spent = w.adoptHolds(d.Allowed, spent)
+	}
 	if len(spent) > 0 {
 		e.settle(ctx, spent, Result{}, nil, nil)
 	}

@@ -27,7 +27,7 @@ func (d *Decision) Attribute(name string) string {
 func (d *Decision) Uncovered() bool {
 	w := &d.work
 	for i := range w.matches {
-		if m := &w.matches[i]; m.enforcing && m.standing <= keyless {
+		if m := &w.matches[i]; m.enforcing && m.standing <= costless {
 			return false
 		}
 	}

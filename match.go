@@ -69,10 +69,16 @@ func (w *workspace) match(req *Request) error {
 	rules := w.plan.rulesFor(req.Action)
 	w.unknownAction = rules == nil && req.Action != ""
 	w.reading, w.otherPaths = 0, 0
-	if err := w.matchReading(req, rules); err != nil || w.otherPaths == 0 {
-		return err
+	err := w.matchReading(req, rules)
+	if err == nil && w.otherPaths > 0 {
+		err = w.matchEveryReading(req, rules)
 	}
-	return w.matchEveryReading(req, rules)
+	// Only now, so that a muted rule has still taken the traffic from those it replaces.
+	for i := 0; w.plan.muting && i < len(w.matches); i++ {
+		m := &w.matches[i]
+		m.enforcing = m.enforcing && !m.rule.muted
+	}
+	return err
 }
 
 // matchEveryReading takes the stricter side on a path that servers read in several
@@ -152,23 +158,28 @@ func (w *workspace) matchVariant(req *Request, variant []Attribute, rules *polic
 		r := &p.rules[rules.List[i].Number]
 		if holds, failed := w.eval(r.When, r.counters); holds || failed {
 			w.matches = append(w.matches, match{rule: r, doubtful: failed, cost: w.costs[r.Unit].n})
-			m := &w.matches[len(w.matches)-1]
-			w.findKey(m)
-			m.enforcing = r.Mode == policy.Enforce || w.promoted(m)
-			m.limits = r.limits[0]
-			if r.overrides != nil {
-				w.overrides = r.overrides.Candidates(&w.frame, w.overrides[:0])
-				m.override, m.limits = w.pickOverride(r, w.overrides)
-			}
-			if r.special {
-				w.refine(m, req)
-			}
+			w.complete(&w.matches[len(w.matches)-1], req)
 		}
 	}
 	return nil
 }
 
-// refine works out what a special rule needs from the frame. It may move the matches.
+// complete works out how m's rule counts the request. It may move the matches.
+func (w *workspace) complete(m *match, req *Request) {
+	r := m.rule
+	w.findKey(m)
+	m.enforcing = r.Mode == policy.Enforce || w.promoted(m)
+	m.limits = r.limits[0]
+	if r.overrides != nil {
+		w.overrides = r.overrides.Candidates(&w.frame, w.overrides[:0])
+		m.override, m.limits = w.pickOverride(r, w.overrides)
+	}
+	if r.special {
+		w.refine(m, req)
+	}
+}
+
+// refine works out what a special rule needs from the frame.
 func (w *workspace) refine(m *match, req *Request) {
 	r := m.rule
 	w.special = true
@@ -176,6 +187,7 @@ func (w *workspace) refine(m *match, req *Request) {
 		w.findCost(m, req)
 		w.findLimits(m, req)
 		w.findMember(m)
+		m.takeKeyLimits()
 	}
 	if r.ban != nil && !r.Ban.Everywhere {
 		w.watch(r)
@@ -186,7 +198,7 @@ func (w *workspace) tryFilters(filters []filter, index *cond.Index) {
 	w.candidates = index.Candidates(&w.frame, w.candidates[:0])
 	for _, i := range w.candidates {
 		f := &filters[i]
-		if w.lapsed(f.Until) || f.Header != "" && !w.knowsSecret(f.Filter) {
+		if f.muted || w.lapsed(f.Until) || f.Header != "" && !w.knowsSecret(f.Filter) {
 			continue
 		}
 		if holds, failed := w.eval(f.When, f.counters); holds || failed && f.reason == Blocked {

@@ -2,6 +2,7 @@ package weir
 
 import (
 	"log/slog"
+	"slices"
 	"time"
 
 	"github.com/cespare/xxhash/v2"
@@ -15,7 +16,14 @@ import (
 
 // plan is a policy, with all that the engine can work out before any request.
 type plan struct {
+	// Policy is base with the entries that controls add.
 	*policy.Policy
+	base *policy.Policy
+	// controls are the operator's, and muting says that one of them puts something in shadow.
+	controls []Control
+	muting   bool
+	// space keeps a candidate's tallies apart.
+	space         string
 	log           *slog.Logger
 	clock         func() quota.Time
 	loaded        time.Time
@@ -45,6 +53,7 @@ type filter struct {
 	*policy.Filter
 	reason   Reason
 	counters *counters
+	muted    bool
 }
 
 type rule struct {
@@ -66,6 +75,9 @@ type rule struct {
 	ban     *ban
 	// variants holds the limits that limit_from and callers have named.
 	variants *variants
+	// muted and keyLimits are set by controls.
+	muted     bool
+	keyLimits map[keyDigest][]limit
 }
 
 type limit struct {
@@ -76,8 +88,13 @@ type limit struct {
 	label, terms string
 }
 
-func newPlan(from *policy.Policy, old *plan) *plan {
-	p := &plan{Policy: from, log: old.log, clock: old.clock, loaded: time.Now(), plain: from.Actions[""], counters: map[counterName]*counters{}}
+func newPlan(base *policy.Policy, controls []Control, old *plan) *plan {
+	controls = slices.Clone(controls)
+	from := addEntries(base, controls)
+	p := &plan{Policy: from, base: base, controls: controls, space: old.space, log: old.log, clock: old.clock, loaded: time.Now(), plain: from.Actions[""], counters: map[counterName]*counters{}}
+	if base == old.base {
+		p.loaded = old.loaded
+	}
 	countersOf := func(kind, name string) *counters {
 		c := old.counters[counterName{kind, name}]
 		if c == nil {
@@ -87,10 +104,10 @@ func newPlan(from *policy.Policy, old *plan) *plan {
 		return c
 	}
 	for _, f := range from.Exempt.List {
-		p.exempt = append(p.exempt, filter{f, Exempt, countersOf("exempt", f.Name)})
+		p.exempt = append(p.exempt, filter{Filter: f, reason: Exempt, counters: countersOf("exempt", f.Name)})
 	}
 	for _, f := range from.Block.List {
-		p.block = append(p.block, filter{f, Blocked, countersOf("block", f.Name)})
+		p.block = append(p.block, filter{Filter: f, reason: Blocked, counters: countersOf("block", f.Name)})
 	}
 	p.rules = make([]rule, len(from.Rules))
 	for i, r := range from.Rules {
@@ -110,6 +127,7 @@ func newPlan(from *policy.Policy, old *plan) *plan {
 		p.disagreements = append(p.disagreements, t)
 	}
 	p.prepareCredentials(old)
+	p.obey()
 	return p
 }
 
@@ -117,7 +135,7 @@ func (r *rule) prepare() {
 	if r.OnStoreError.Blind {
 		r.posture = store.DenyPercent(r.OnStoreError.DenyPercent)
 	}
-	r.keyless = store.NewTally(&closed, r.ID)
+	r.keyless = store.NewTally(&closed, r.plan.space+r.ID)
 	whens := make([]*cond.Expr, len(r.Overrides))
 	for i, o := range r.Overrides {
 		whens[i] = o.When
@@ -127,7 +145,7 @@ func (r *rule) prepare() {
 	if len(whens) > 0 {
 		r.overrides = cond.NewIndex(whens)
 	}
-	r.terms = terms{rule: r.Name, unit: r.plan.Units[r.Unit], settles: r.Settles, countOn: r.CountOn, clearOn: r.ClearOn}
+	r.terms = terms{rule: r.plan.space + r.Name, unit: r.plan.Units[r.Unit], settles: r.Settles, countOn: r.CountOn, clearOn: r.ClearOn}
 	if len(r.LimitFrom) > 0 || r.CallerLimit {
 		r.variants = new(variants)
 	}
@@ -150,7 +168,7 @@ func (r *rule) finite(quotas []quota.Quota) []limit {
 
 // newLimit puts q in the place of the rule's limit i.
 func (r *rule) newLimit(q *quota.Quota, i int) limit {
-	names := []string{r.ID, r.plan.Units[r.Unit]}
+	names := []string{r.plan.space + r.ID, r.plan.Units[r.Unit]}
 	if len(r.Distinct) > 0 {
 		names = append(names, "distinct")
 	}

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/weir/weir/internal/watch"
@@ -26,12 +27,16 @@ type reloads struct {
 // Open returns an engine that enforces the policy in a file or directory, and
 // logs its warnings. Call Watch to follow changes.
 func Open(path string, o Options) (*Engine, error) {
+	return open(path, func(p *policy.Policy) *Engine { return New(p, o) })
+}
+
+func open(path string, start func(*policy.Policy) *Engine) (*Engine, error) {
 	opened := snapshot(path)
 	p, err := policy.Load(path)
 	if err != nil {
 		return nil, err
 	}
-	e := New(p, o)
+	e := start(p)
 	maps.Copy(opened, watch.Take(p.Linked...))
 	e.path, e.opened = path, opened
 	e.logWarnings(p)
@@ -42,7 +47,7 @@ func Open(path string, o Options) (*Engine, error) {
 func (e *Engine) SetPolicy(p *policy.Policy) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	e.plan.Store(newPlan(p, e.plan.Load()))
+	e.plan.Store(newPlan(p, e.controls, e.plan.Load()))
 }
 
 // Reload reads the policy again from where Open found it, and logs the result. On
@@ -66,7 +71,7 @@ func (e *Engine) adopt(p *policy.Policy, err error) error {
 		e.reloads.failed++
 		e.log.Error("policy not reloaded; the old one stays in force", "version", old.Version, "error", err)
 	default:
-		e.plan.Store(newPlan(p, old))
+		e.plan.Store(newPlan(p, e.controls, old))
 		e.reloads.done++
 		e.log.Info("policy reloaded", "version", p.Version, "rules", len(p.Rules))
 		if p.Version != old.Version {
@@ -75,7 +80,7 @@ func (e *Engine) adopt(p *policy.Policy, err error) error {
 		for _, entry := range old.missingFrom(p) {
 			e.log.Warn("an entry is gone from the policy", entry.kind, entry.name)
 		}
-		for _, change := range policy.Compare(old.Policy, p) {
+		for _, change := range policy.Compare(old.base, p) {
 			if change.Restarts {
 				e.log.Warn("a tally restarts", "rule", change.Rule, "cause", change.Message)
 			}
@@ -86,7 +91,11 @@ func (e *Engine) adopt(p *policy.Policy, err error) error {
 
 // Watch reloads the policy within a second of a change to its files, until ctx is
 // done. A change that removes a rule, exemption or block takes two seconds more.
+// It also follows the controls that other nodes put in the store.
 func (e *Engine) Watch(ctx context.Context) {
+	var following sync.WaitGroup
+	defer following.Wait()
+	following.Go(func() { e.followControls(ctx) })
 	if e.path == "" {
 		return
 	}
@@ -115,15 +124,25 @@ func snapshot(path string, linked ...string) watch.Snapshot {
 // missingFrom lists the rules, exemptions and blocks whose names next lacks.
 func (p *plan) missingFrom(next *policy.Policy) []counterName {
 	kept := map[string]bool{}
-	for _, f := range slices.Concat(next.Exempt.List, next.Block.List) {
-		kept[f.Name] = true
+	for _, entry := range entriesOf(next) {
+		kept[entry.name] = true
 	}
-	for _, r := range next.Rules {
-		kept[r.Name] = true
-	}
-	missing := slices.DeleteFunc(slices.Collect(maps.Keys(p.counters)), func(c counterName) bool { return kept[c.name] })
+	missing := slices.DeleteFunc(entriesOf(p.base), func(c counterName) bool { return kept[c.name] })
 	slices.SortFunc(missing, func(a, b counterName) int { return strings.Compare(a.name, b.name) })
 	return missing
+}
+
+func entriesOf(p *policy.Policy) (entries []counterName) {
+	for _, f := range p.Exempt.List {
+		entries = append(entries, counterName{"exempt", f.Name})
+	}
+	for _, f := range p.Block.List {
+		entries = append(entries, counterName{"block", f.Name})
+	}
+	for _, r := range p.Rules {
+		entries = append(entries, counterName{"rule", r.Name})
+	}
+	return entries
 }
 
 func (e *Engine) logWarnings(p *policy.Policy) {

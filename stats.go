@@ -130,7 +130,7 @@ func (e *Engine) Stats() Stats {
 	for i := range p.rules {
 		c := p.rules[i].counters
 		s.Rules = append(s.Rules, RuleStats{
-			Name: c.name, Mode: p.rules[i].Mode,
+			Name: c.name, Mode: p.rules[i].mode(),
 			Allowed: c.results[resultAllowed].Load(), Refused: c.results[resultRefused].Load(),
 			WouldRefuse: c.results[resultWouldRefuse].Load(), Skipped: c.results[resultSkipped].Load(),
 			Replaced: c.results[resultReplaced].Load(), ByIP: c.byIP.Load(), Degraded: c.degraded.Load(), Errors: c.errors.Load(),
@@ -163,7 +163,6 @@ func (e *Engine) record(d *Decision) {
 		w.filter.counters.matched.Add(1)
 		return
 	}
-	covered := false
 	for i := 0; i < len(w.matches); {
 		r, worst, byIP, degraded, fellBack := w.matches[i].rule, resultNone, false, false, false
 		for ; i < len(w.matches) && w.matches[i].rule == r; i++ {
@@ -172,14 +171,13 @@ func (e *Engine) record(d *Decision) {
 			byIP = byIP || m.byIP && m.standing == counted
 			degraded = degraded || m.end > m.first && w.ops[m.first].Degraded
 			fellBack = fellBack || m.fellBack && m.standing == counted
-			covered = covered || m.enforcing && m.standing <= costless
 		}
 		r.counters.results[worst].Add(1)
 		countIf(fellBack, &r.counters.fellBack)
 		countIf(byIP, &r.counters.byIP)
 		countIf(degraded, &r.counters.degraded)
 	}
-	countIf(!covered, &t.uncovered)
+	countIf(d.Uncovered(), &t.uncovered)
 }
 
 func (m *match) result(ops []store.Op) result {

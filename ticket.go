@@ -44,9 +44,12 @@ func (t *ticket) marker(kind store.Kind) store.Op {
 // addMarker writes the marker in the same call as the charges, if the request may come to hold something.
 func (w *workspace) addMarker() {
 	var key []byte
-	lifetime, found := w.plan.TicketLifetime, false
-	for i := range w.matches {
-		m := &w.matches[i]
+	lifetime, found, matches := w.plan.TicketLifetime, false, w.matches
+	if w.rehearsed {
+		matches = slices.Concat(matches, w.candidate.work.matches)
+	}
+	for i := range matches {
+		m := &matches[i]
 		if m.standing != counted || !m.rule.holds() {
 			continue
 		}

@@ -37,13 +37,17 @@ type waiter struct {
 	place   *list.Element
 }
 
-// arrive tells the time on the store's clock, and never the same one twice.
-func (e *Engine) arrive() quota.Time {
-	now := e.plan.Load().clock()
+// now is the time on the store's clock.
+func (e *Engine) now() quota.Time {
 	if k, ok := e.store.(store.Keeper); ok {
-		now = k.Now()
+		return k.Now()
 	}
-	for {
+	return e.plan.Load().clock()
+}
+
+// arrive is now, but never the same twice.
+func (e *Engine) arrive() quota.Time {
+	for now := e.now(); ; {
 		last := e.lines.lastArrival.Load()
 		if next := max(now, last+1); e.lines.lastArrival.CompareAndSwap(last, next) {
 			return next

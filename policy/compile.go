@@ -60,6 +60,7 @@ func newCompiler() *compiler {
 
 func (c *compiler) compile(parts []part) (*Policy, error) {
 	p := c.policy
+	p.parts = parts
 	c.settings(parts)
 	c.declarations(parts)
 	c.readTables(parts)

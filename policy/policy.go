@@ -46,6 +46,8 @@ type Policy struct {
 	// Actions holds the rules that are not off, under each action that they
 	// list, or under "" if they list none.
 	Actions map[string]*RuleSet
+
+	parts []part
 }
 
 // The slots of the built-in attributes.
