@@ -83,6 +83,8 @@ type Limit struct {
 	Amount int64
 	// Period, if it is not the rule's, has a tally of its own.
 	Period time.Duration
+	// By, if set, keeps the limit to the rules that count by none but these attributes.
+	By []string
 }
 
 // Result is how a request ended.
@@ -91,6 +93,9 @@ type Result struct {
 	Status int
 	// Costs are what it really cost. A unit that is left out keeps its estimate.
 	Costs []Cost
+	// Aborted says that the client left before the answer, or the handler crashed.
+	// Status can then be an offence, but refunds no attempt and clears no key.
+	Aborted bool
 }
 
 // Attribute is one named value of a request.

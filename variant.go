@@ -2,6 +2,7 @@ package weir
 
 import (
 	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -70,7 +71,7 @@ func (w *workspace) findLimit(r *rule, i int, req *Request) (one []limit, fellBa
 		}
 	}
 	for _, l := range req.Limits {
-		if r.CallerLimit && sameUnit(l.Unit, r.terms.unit) && (l.Period == own.period || len(r.Limits) == 1) {
+		if r.CallerLimit && sameUnit(l.Unit, r.terms.unit) && (l.Period == own.period || len(r.Limits) == 1) && l.covers(r) {
 			v, fellBack = variant{i, l.Amount, l.Period}, false
 		}
 	}
@@ -79,6 +80,10 @@ func (w *workspace) findLimit(r *rule, i int, req *Request) (one []limit, fellBa
 		one, _ = r.limitAs(own) // It has been validated.
 	}
 	return one, fellBack || err != nil
+}
+
+func (l *Limit) covers(r *rule) bool {
+	return len(l.By) == 0 || !slices.ContainsFunc(r.By, func(slot int) bool { return !slices.Contains(l.By, r.plan.Attributes[slot].Name) })
 }
 
 func (r *rule) limitAs(v variant) ([]limit, error) {
