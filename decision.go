@@ -57,6 +57,8 @@ const (
 	Duplicate
 	// BadCost refuses a request for which a rule's cost expression failed.
 	BadCost
+	// Overloaded refuses a request that got no seat. Decision.Rule names its level.
+	Overloaded
 
 	numReasons
 )
@@ -65,6 +67,7 @@ const (
 func (r Reason) String() string {
 	return [numReasons]string{
 		"within_limits", "exempt", "blocked", "over_limit", "never_fits", "missing_key", "store_error", "banned", "duplicate", "bad_cost",
+		"overloaded",
 	}[r]
 }
 
@@ -115,6 +118,8 @@ func (d *Decision) Status() int {
 		return http.StatusForbidden
 	case d.Reason == Duplicate:
 		return http.StatusConflict
+	case d.Reason == Overloaded:
+		return d.work.shedStatus
 	}
 	return http.StatusTooManyRequests
 }

@@ -192,6 +192,8 @@ type workspace struct {
 	headers               headerList
 	unknownAction         bool
 	unknownUnits          int
+	// shedStatus is that of a refusal for want of a seat.
+	shedStatus int
 }
 
 func (w *workspace) reset(p *plan) {

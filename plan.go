@@ -45,6 +45,7 @@ type plan struct {
 	disagreements []*trouble
 	// counters are handed on to the next plan, so that a reload resets none.
 	counters map[counterName]*counters
+	seating
 }
 
 type counterName struct{ kind, name string }
@@ -127,6 +128,7 @@ func newPlan(base *policy.Policy, controls []Control, old *plan) *plan {
 		p.disagreements = append(p.disagreements, t)
 	}
 	p.prepareCredentials(old)
+	p.prepareSeats(old, countersOf)
 	p.obey()
 	return p
 }

@@ -35,6 +35,8 @@ type Stats struct {
 
 	Rules         []RuleStats
 	Exempt, Block []FilterStats
+	// Seats is nil if the policy has none.
+	Seats *SeatStats
 }
 
 // RuleStats counts the requests that matched one rule.
@@ -116,7 +118,7 @@ func (e *Engine) Stats() Stats {
 		UnknownAttributes: t.unknownAttributes.Load(), UnknownActions: t.unknownActions.Load(), UnknownUnits: t.unknownUnits.Load(),
 		RejectedTokens: t.rejectedTokens.Load(), Disagreements: map[string]uint64{},
 		UnknownTickets: t.unknownTickets.Load(), LeasesLost: t.leasesLost.Load(), Waiting: e.lines.waiting.Load(),
-		Exempt: filterStats(p.exempt), Block: filterStats(p.block),
+		Exempt: filterStats(p.exempt), Block: filterStats(p.block), Seats: p.seatStats(),
 	}
 	for slot, a := range p.Attributes {
 		s.Disagreements[a.Name] = p.disagreements[slot].Load()

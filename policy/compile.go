@@ -78,6 +78,7 @@ func (c *compiler) compile(parts []part) (*Policy, error) {
 		c.whole.Block = append(c.whole.Block, part.Block...)
 		c.whole.Rules = append(c.whole.Rules, part.Rules...)
 	}
+	c.seats(parts)
 	c.linkReplaces()
 	if len(c.errors) > 0 {
 		return nil, c.errors.Sorted()

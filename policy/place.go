@@ -100,6 +100,8 @@ var choices = map[string][]string{
 	"counting":   {"exact", "leased", "per_node"},
 	"dedupe":     {"until_start", "until_end"},
 	"scope":      {"rule", "all"},
+
+	seatsAlgorithm: {"knee", "aimd", "vegas", "gradient2"},
 }
 
 var separators = strings.NewReplacer("-", "", "_", "", " ", "")

@@ -46,6 +46,8 @@ type Policy struct {
 	// Actions holds the rules that are not off, under each action that they
 	// list, or under "" if they list none.
 	Actions map[string]*RuleSet
+	// Seats is nil if the policy has none.
+	Seats *Seats
 
 	parts []part
 }

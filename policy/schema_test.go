@@ -26,6 +26,8 @@ type generator struct{ definitions object }
 var requiredKeys = map[reflect.Type][]string{
 	reflect.TypeFor[RuleSpec]():     {"name"},
 	reflect.TypeFor[TableSpec]():    {"file", "key"},
+	reflect.TypeFor[SeatsSpec]():    {"total"},
+	reflect.TypeFor[LevelSpec]():    {"name"},
 	reflect.TypeFor[BanSpec]():      {"for"},
 	reflect.TypeFor[FilterSpec]():   {"name"},
 	reflect.TypeFor[JWTSpec]():      {"issuer", "audience"},
@@ -102,6 +104,9 @@ func (g generator) structure(t reflect.Type) object {
 	definition := full
 	for _, f := range yamlfile.Fields(t) {
 		property := g.value(f.Type, f.Key)
+		if t == reflect.TypeFor[SeatsSpec]() && f.Key == "algorithm" {
+			property = words(choices[seatsAlgorithm])
+		}
 		if f.Short {
 			definition = anyOf(full, g.value(f.Type, f.Key))
 		}

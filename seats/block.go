@@ -13,7 +13,9 @@ const (
 	// A block of scarce work ends after slowBlockSeconds if it has minSlowBlock samples.
 	slowBlockSeconds = 10
 	minSlowBlock     = 8
-	maxSpread        = 50
+	// maxOutlier, times the usual latency, is as much as one long stream counts for.
+	maxOutlier = 100
+	maxSpread  = 50
 )
 
 // block sums up a run of samples. Its length follows the work: the more that
@@ -76,6 +78,9 @@ func (m *meter) take(s sample) (block, bool) {
 		b.failed += seats
 	} else {
 		took := float64(max(s.took, 1)) / 1e9
+		if m.latency > 0 {
+			took = min(took, maxOutlier*m.latency)
+		}
 		b.samples, b.done, b.busy, b.roots = b.samples+1, b.done+seats, b.busy+seats*took, b.roots+seats*math.Sqrt(took)
 	}
 	if b.seconds = float64(s.now-m.began) / 1e9; !m.enough() {

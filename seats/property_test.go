@@ -66,7 +66,7 @@ func use(l *Limiter, r *rand.Rand, work func()) {
 	if work(); r.IntN(10) == 0 {
 		panic("the work failed")
 	}
-	seat.Release(Outcome(r.IntN(3)))
+	seat.Release(Outcome(r.IntN(4)))
 }
 
 func (l *Limiter) checkEmpty(t *testing.T) {

@@ -78,8 +78,12 @@ const (
 	Success Outcome = iota
 	// Overload means that the work timed out, or was turned away for lack of capacity.
 	Overload
-	// Ignored means that the work says nothing about load: it failed early, was cancelled, or is a stream.
+	// Ignored means that the work says nothing about load: it failed early, for one.
 	Ignored
+	// Abandoned means that the caller left first. That is a Success if the work had
+	// already taken longer than usual, and Ignored if not, so that impatient
+	// callers can neither hide a slowdown nor fake one.
+	Abandoned
 )
 
 // Seat is the right to run. The zero value holds nothing.
@@ -259,10 +263,13 @@ func (l *Limiter) finish(t *ticket, o Outcome, now time.Duration) {
 	}
 	l.occupy(t, -t.width)
 	lv.forget(t.flow)
+	if o == Abandoned && took > lv.hold {
+		o = Success
+	}
 	if o == Success {
 		lv.noteHold(took)
 	}
-	if l.estimator != nil && o != Ignored {
+	if l.estimator != nil && o <= Overload {
 		s := sample{now: now, took: took, width: t.width, inFlight: t.inFlight, overload: o == Overload, demand: l.demand}
 		if total := l.estimator.observe(s); total != l.total {
 			l.apportion(total)

@@ -237,3 +237,19 @@ func TestAcquireAllocatesNothing(t *testing.T) {
 		t.Errorf("%v allocations", n)
 	}
 }
+
+func TestAbandonedWorkCountsOnlyIfItWasSlow(t *testing.T) {
+	play(t, seats.Config{Adaptive: seats.Adaptive{Algorithm: seats.AIMD, Min: 1, Initial: 10}}, func(r *room) {
+		for _, step := range []struct {
+			took    time.Duration
+			outcome seats.Outcome
+			total   int
+		}{{7 * sec, seats.Success, 9}, {6 * sec, seats.Abandoned, 9}, {8 * sec, seats.Ignored, 9}, {8 * sec, seats.Abandoned, 8}, {ms, seats.Overload, 7}} {
+			seat, _ := r.Acquire(r.t.Context(), seats.Request{})
+			time.Sleep(step.took)
+			if seat.Release(step.outcome); r.Stats().Total != step.total {
+				t.Errorf("after %+v the total is %d", step, r.Stats().Total)
+			}
+		}
+	})
+}

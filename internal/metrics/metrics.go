@@ -100,6 +100,7 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 		}
 		s.engine(&stats)
 		s.policy(&stats)
+		s.seats(stats.Seats)
 		rules = append(rules, stats.Rules...)
 	}
 	for _, source := range c.Rules {
@@ -126,11 +127,11 @@ func (s scrape) add(f family, value float64, labels ...string) {
 
 func (s scrape) count(f family, n uint64, labels ...string) { s.add(f, float64(n), labels...) }
 
-func (s scrape) flag(f family, up bool) {
+func (s scrape) flag(f family, up bool, labels ...string) {
 	if up {
-		s.add(f, 1)
+		s.add(f, 1, labels...)
 	} else {
-		s.add(f, 0)
+		s.add(f, 0, labels...)
 	}
 }
 

@@ -43,15 +43,17 @@ func newResult(s Scenario) *Result {
 	slices.Sort(times)
 	return &Result{
 		Tenants: make([]Served, len(s.Tenants)), UnloadedP99: time.Duration(float64(s.Mean) * times[len(times)*99/100]),
-		measured: s.Length - s.Warmup, workers: s.Workers,
+		measured: s.Until - s.Warmup, workers: s.Workers,
 	}
 }
 
 // Deadline is how long a client cares for its answer.
 func (r *Result) Deadline() time.Duration { return 5 * r.UnloadedP99 }
 
+func (r *run) measures(q *request) bool { return q.arrived >= r.Warmup && q.arrived < r.Until }
+
 func (r *run) served(q *request) {
-	if q.arrived < r.Warmup {
+	if !r.measures(q) {
 		return
 	}
 	s, latency := &r.Result.Tenants[q.tenant], r.now-q.arrived
@@ -62,7 +64,7 @@ func (r *run) served(q *request) {
 }
 
 func (r *run) lost(q *request) {
-	if q.arrived >= r.Warmup {
+	if r.measures(q) {
 		r.Result.Tenants[q.tenant].Refused++
 	}
 }

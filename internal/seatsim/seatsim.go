@@ -19,14 +19,16 @@ import (
 
 // Gate is a limiter under test.
 type Gate struct {
-	// Acquire may block. It returns nil for a refusal.
+	// Acquire returns nil for a refusal.
 	Acquire func(seats.Request) (release func(seats.Outcome))
 	Limit   func() int
+	// Blocks says that Acquire may, so that each request needs a goroutine.
+	Blocks bool
 }
 
 // Open is the control: no limiter.
 func Open() Gate {
-	return Gate{func(seats.Request) func(seats.Outcome) { return func(seats.Outcome) {} }, func() int { return 0 }}
+	return Gate{func(seats.Request) func(seats.Outcome) { return func(seats.Outcome) {} }, func() int { return 0 }, false}
 }
 
 // Seats makes gates of package seats.
@@ -42,7 +44,8 @@ func Seats(c seats.Config) func() Gate {
 			}
 			return nil
 		}
-		return Gate{acquire, func() int { return l.Stats().Total }}
+		blocks := len(c.Levels) != 1 || c.Levels[0].Queue != seats.None
+		return Gate{acquire, func() int { return l.Stats().Total }, blocks}
 	}
 }
 
@@ -89,8 +92,8 @@ type Scenario struct {
 	Rejects bool
 	Changes []Change
 	Tenants []Tenant
-	// Requests that arrive during Warmup are left out of the tenants' results.
-	Warmup, Length time.Duration
+	// The tenants' results are of the requests that arrive from Warmup to Until, or to the end.
+	Warmup, Until, Length time.Duration
 }
 
 type request struct {
@@ -135,6 +138,7 @@ type run struct {
 
 // Run plays s against a new gate.
 func Run(t *testing.T, s Scenario, gate func() Gate) *Result {
+	s.Until = cmp.Or(s.Until, s.Length)
 	r := &run{Scenario: s, Result: newResult(s), random: rand.New(rand.NewPCG(s.Seed, 7)), server: Change{Workers: s.Workers}}
 	synctest.Test(t, func(*testing.T) {
 		r.gate = gate()
@@ -187,17 +191,25 @@ func (r *run) send(i int) {
 	r.sent++
 	q := &request{id: r.sent, tenant: i, arrived: r.now, work: time.Duration(float64(r.Mean) * cmp.Or(tenant.Size, 1) * r.Work(r.random))}
 	r.schedule(i, r.now)
-	go func() {
-		q.release = r.gate.Acquire(tenant.Request)
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		r.answered = append(r.answered, q)
-	}()
+	if r.gate.Blocks {
+		go r.ask(q)
+	} else {
+		r.ask(q)
+	}
+}
+
+func (r *run) ask(q *request) {
+	q.release = r.gate.Acquire(r.Scenario.Tenants[q.tenant].Request)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.answered = append(r.answered, q)
 }
 
 // collect takes the gate's answers, in an order that owes nothing to the scheduler. It reports whether there may be more.
 func (r *run) collect() (again bool) {
-	synctest.Wait()
+	if r.gate.Blocks {
+		synctest.Wait()
+	}
 	r.mu.Lock()
 	answered := r.answered
 	r.answered = nil
