@@ -8,6 +8,7 @@ package compare
 
 import (
 	"bytes"
+	"fmt"
 	"slices"
 
 	"github.com/cespare/xxhash/v2"
@@ -60,6 +61,7 @@ type side struct {
 type member struct {
 	name, id string
 	shadow   bool
+	manner   uint64
 	group    *group
 	// last is the request that it last met.
 	matched, last uint64
@@ -110,13 +112,25 @@ func New(old, current *policy.Policy, o Options) (*Comparison, error) {
 func newSide(p *policy.Policy) side {
 	s := side{version: p.Version, blocks: map[string]*member{}}
 	for _, r := range p.Rules {
-		s.members = append(s.members, &member{name: r.Name, id: r.ID, shadow: r.Mode == policy.Shadow})
+		s.members = append(s.members, &member{name: r.Name, id: r.ID, shadow: r.Mode == policy.Shadow, manner: manner(p, r)})
 	}
 	for _, f := range p.Block.List {
 		s.blocks[f.Name] = &member{name: f.Name, id: f.Name}
 		s.members = append(s.members, s.blocks[f.Name])
 	}
 	return s
+}
+
+// manner is a digest of what a rule counts and how it punishes, which its outcomes do not show.
+func manner(p *policy.Policy, r *policy.Rule) uint64 {
+	text := fmt.Sprint(r.CountRefused, r.Settles, r.CountOn, r.ClearOn, r.Dedupe)
+	for _, slot := range r.Distinct {
+		text += " " + p.Attributes[slot].Name
+	}
+	if b := r.Ban; b != nil {
+		text += fmt.Sprint(b.Offence, b.Offences.String(), b.Term.Period, b.Everywhere)
+	}
+	return xxhash.Sum64String(text)
 }
 
 // Add takes the decisions that the very policies given to New made on one request. It keeps neither.
@@ -203,7 +217,7 @@ func (c *Comparison) differences(g *group, old, current *weir.Decision) (found d
 			found |= inMode
 		}
 		if p.Limit != q.Limit || p.Capacity() != q.Capacity() || p.Period != q.Period || p.Algorithm != q.Algorithm ||
-			a.Unit != b.Unit || a.Cost != b.Cost || a.Rule.CountRefused != b.Rule.CountRefused {
+			a.Unit != b.Unit || a.Cost != b.Cost || c.sides[before].members[a.Rule.Number].manner != c.sides[after].members[b.Rule.Number].manner {
 			found |= inLimit
 		}
 		if p.Align != q.Align || p.Zone.String() != q.Zone.String() {
@@ -215,8 +229,8 @@ func (c *Comparison) differences(g *group, old, current *weir.Decision) (found d
 
 func (c *Comparison) outcomes(g *group, which int, d *weir.Decision, into []*weir.Outcome) []*weir.Outcome {
 	for i := g.now[which].first; i < g.now[which].end; i++ {
-		if c.sides[which].members[d.Rules[i].Rule.Number].group == g {
-			into = append(into, &d.Rules[i])
+		if o := &d.Rules[i]; c.sides[which].members[o.Rule.Number].group == g && o.Reason != weir.Banned {
+			into = append(into, o)
 		}
 	}
 	return into
