@@ -1,11 +1,15 @@
 package weir
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"time"
 
+	"github.com/weir/weir/policy"
+	"github.com/weir/weir/quota"
 	"github.com/weir/weir/store"
 )
 
@@ -62,19 +66,26 @@ func (e *Engine) renew(ctx context.Context, holds []hold, marker ...store.Op) er
 	return err
 }
 
-// Keep renews d's leases until Finish. The context that it returns ends with ctx, or with
-// the cause ErrLeaseLost as soon as a slot may have gone to somebody else. Call it once,
-// straight after the check. With no lease it returns ctx.
+// ticketRenewal is how often Keep renews a ticket that has no lease.
+const ticketRenewal = time.Minute
+
+// Keep renews d's leases and its ticket until Finish. The context that it returns ends with
+// ctx, or with the cause ErrLeaseLost as soon as a slot of an enforcing rule may have gone
+// to somebody else. Call it once, straight after the check. With no lease it returns ctx.
 func (d *Decision) Keep(ctx context.Context) context.Context {
 	w := &d.work
-	if d.Lease == 0 || !d.Holds() || w.keeper != nil {
+	if d.Lease == 0 && d.Ticket == "" || !d.Holds() || w.keeper != nil {
 		return ctx
 	}
-	k := &keeper{decision: d, detached: context.WithoutCancel(ctx), expires: time.Now().Add(d.Lease)}
-	ctx, k.cancel = context.WithCancelCause(ctx)
+	k := &keeper{decision: d, detached: context.WithoutCancel(ctx), lease: cmp.Or(d.Lease, 3*ticketRenewal), cancel: func(error) {}}
+	k.expires = time.Now().Add(k.lease)
+	k.enforced = slices.ContainsFunc(d.Rules, func(o Outcome) bool { return o.Mode == policy.Enforce && o.Quota.Algorithm == quota.Leases })
+	if d.Lease > 0 {
+		ctx, k.cancel = context.WithCancelCause(ctx)
+	}
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	k.timer, w.keeper = time.AfterFunc(d.Lease/3, k.renew), k
+	k.timer, w.keeper = time.AfterFunc(k.lease/3, k.renew), k
 	return ctx
 }
 
@@ -82,6 +93,9 @@ func (d *Decision) Keep(ctx context.Context) context.Context {
 type keeper struct {
 	detached context.Context
 	cancel   context.CancelCauseFunc
+	lease    time.Duration
+	// enforced says that losing the lease stops the request, as a rule in shadow never does.
+	enforced bool
 	// mu is held through a renewal, so that the decision is not reused under it.
 	mu       sync.Mutex
 	decision *Decision
@@ -103,14 +117,14 @@ func (k *keeper) renew() {
 		err = d.work.decider.(*Engine).renew(k.detached, d.work.holds)
 	}
 	// Twice the last attempt's time leaves room for one more to time out.
-	retry := d.Lease / 10
+	retry := k.lease / 10
 	switch {
 	case err == nil:
-		k.expires = began.Add(d.Lease)
-		k.timer.Reset(d.Lease / 3)
+		k.expires = began.Add(k.lease)
+		k.timer.Reset(k.lease / 3)
 	case errors.Is(err, ErrUnavailable) && time.Until(k.expires) > retry+2*time.Since(began):
 		k.timer.Reset(retry)
-	default:
+	case k.enforced:
 		k.cancel(ErrLeaseLost)
 	}
 }

@@ -30,6 +30,7 @@ type question struct {
 	Holder        string            `json:"holder,omitzero"`
 	Ticket        string            `json:"ticket,omitzero"`
 	Status        int               `json:"status,omitzero"`
+	Aborted       bool              `json:"aborted,omitzero"`
 	Request       *rawQuestion      `json:"request,omitzero"`
 }
 
@@ -64,10 +65,10 @@ func encodeRequest(req *Request) ([]byte, error) {
 }
 
 func encodeTicket(ticket string, result Result) ([]byte, error) {
-	if err := result.check(); err != nil {
+	if err := result.Validate(); err != nil {
 		return nil, err
 	}
-	return (&question{Ticket: ticket, Status: result.Status, Cost: costsByUnit(result.Costs)}).encode()
+	return (&question{Ticket: ticket, Status: result.Status, Aborted: result.Aborted, Cost: costsByUnit(result.Costs)}).encode()
 }
 
 func (q *question) encode() ([]byte, error) {

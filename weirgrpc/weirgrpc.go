@@ -5,8 +5,15 @@
 // headers. A stream is judged once, when it opens.
 //
 // A refusal is trailers-only, which is what lets a client retry it. It has the
-// code RESOURCE_EXHAUSTED (PERMISSION_DENIED for a block), and gives the wait in
-// RetryInfo and in grpc-retry-pushback-ms, which is -1 if waiting will not help.
+// code RESOURCE_EXHAUSTED (PERMISSION_DENIED for a block or a ban, ALREADY_EXISTS
+// for a duplicate), and gives the wait in RetryInfo and in grpc-retry-pushback-ms,
+// which is -1 if waiting will not help.
+//
+// A call keeps its slots until its handler returns, and is then settled with the
+// HTTP status of its code (or SetStatus) and its real costs (SetCost). If a slot is
+// lost, its context ends with the cause weir.ErrLeaseLost.
+//
+// A call that has already passed an interceptor over the same decider is not judged again.
 package weirgrpc
 
 import (
@@ -26,6 +33,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/weir/weir"
+	"github.com/weir/weir/internal/ending"
 	"github.com/weir/weir/internal/normal"
 	"github.com/weir/weir/internal/problem"
 )
@@ -42,8 +50,9 @@ type Options struct {
 
 // Unary judges each unary call.
 func Unary(decider weir.Decider, o Options) grpc.UnaryServerInterceptor {
+	i := newInterceptor(decider, o)
 	return func(ctx context.Context, request any, info *grpc.UnaryServerInfo, next grpc.UnaryHandler) (reply any, err error) {
-		err = o.guard(ctx, decider, info.FullMethod, func(ctx context.Context) (err error) {
+		err = i.guard(ctx, info.FullMethod, func(ctx context.Context) (err error) {
 			reply, err = next(ctx, request)
 			return err
 		})
@@ -53,11 +62,23 @@ func Unary(decider weir.Decider, o Options) grpc.UnaryServerInterceptor {
 
 // Stream judges each stream as it opens.
 func Stream(decider weir.Decider, o Options) grpc.StreamServerInterceptor {
+	i := newInterceptor(decider, o)
 	return func(server any, stream grpc.ServerStream, info *grpc.StreamServerInfo, next grpc.StreamHandler) error {
-		return o.guard(stream.Context(), decider, info.FullMethod, func(ctx context.Context) error {
+		return i.guard(stream.Context(), info.FullMethod, func(ctx context.Context) error {
 			return next(server, admitted{stream, ctx})
 		})
 	}
+}
+
+type interceptor struct {
+	Options
+	decider weir.Decider
+	// key marks the context of a call that decider has judged.
+	key any
+}
+
+func newInterceptor(decider weir.Decider, o Options) *interceptor {
+	return &interceptor{Options: o, decider: decider, key: ending.JudgedBy(decider)}
 }
 
 type admitted struct {
@@ -77,17 +98,20 @@ type call struct {
 var calls = sync.Pool{New: func() any { return &call{raw: weir.HTTPRequest{Header: http.Header{}}} }}
 
 // guard runs handle if the call is admitted.
-func (o Options) guard(ctx context.Context, decider weir.Decider, method string, handle func(context.Context) error) error {
+func (i *interceptor) guard(ctx context.Context, method string, handle func(context.Context) error) error {
+	if ctx.Value(i.key) != nil {
+		return handle(ctx)
+	}
 	c := calls.Get().(*call)
 	defer calls.Put(c)
 	incoming, _ := metadata.FromIncomingContext(ctx)
 	c.read(ctx, method, incoming)
-	if o.Authenticate != nil {
-		c.request.Authenticated = o.Authenticate(ctx)
+	if i.Authenticate != nil {
+		c.request.Authenticated = i.Authenticate(ctx)
 	}
 	// A short deadline must not be a way to go uncounted.
 	d := &c.decision
-	if err := decider.Decide(context.WithoutCancel(ctx), &c.request, d); errors.Is(err, weir.ErrInvalid) {
+	if err := i.decider.Decide(context.WithoutCancel(ctx), &c.request, d); errors.Is(err, weir.ErrInvalid) {
 		return status.Error(codes.InvalidArgument, "the rate limiter cannot judge this call")
 	} else if err != nil {
 		return status.Error(codes.Internal, "the rate limiter failed")
@@ -110,7 +134,31 @@ func (o Options) guard(ctx context.Context, decider weir.Decider, method string,
 		}
 		ctx = metadata.NewIncomingContext(ctx, incoming)
 	}
-	return handle(ctx)
+	return run(context.WithValue(ctx, i.key, true), d, handle)
+}
+
+// run carries out an admitted call, and settles it however it ends.
+func run(ctx context.Context, d *weir.Decision, handle func(context.Context) error) error {
+	var e *ending.Ending
+	if d.Holds() {
+		e = ending.Begin(ctx)
+		defer e.End()
+		e.Hold(d)
+		ctx = e
+	}
+	err := d.Pause(ctx)
+	switch {
+	case err == nil:
+		err = handle(ctx)
+	case errors.Is(err, weir.ErrLeaseLost):
+		err = status.Error(codes.Unavailable, problem.Interrupted().Detail)
+	default:
+		err = status.FromContextError(ctx.Err()).Err()
+	}
+	if e != nil {
+		e.Saw(httpStatus(err))
+	}
+	return err
 }
 
 func (c *call) read(ctx context.Context, method string, incoming metadata.MD) {
@@ -133,8 +181,11 @@ func (c *call) read(ctx context.Context, method string, incoming metadata.MD) {
 // refusal returns the status of d, and adds its pushback to trailer.
 func refusal(d *weir.Decision, trailer metadata.MD) error {
 	code, message := codes.ResourceExhausted, problem.Detail(d)
-	if d.Reason == weir.Blocked {
+	switch d.Status() {
+	case http.StatusForbidden:
 		code = codes.PermissionDenied
+	case http.StatusConflict:
+		code = codes.AlreadyExists
 	}
 	if d.Rule != "" {
 		message = "Refused by " + d.Rule + ". " + message

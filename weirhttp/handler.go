@@ -1,6 +1,7 @@
 package weirhttp
 
 import (
+	"context"
 	"errors"
 	"net/http"
 	"slices"
@@ -38,6 +39,10 @@ func Decision(r *http.Request) *weir.Decision {
 
 // Check judges req, which names an action, for the caller that the middleware
 // saw. Its Attributes are added to that caller's. It writes no response.
+//
+// Check returns after any Wait or soft delay, and fails if r's context ends in the
+// delay. What the decision holds is finished with the request, unless req.Finish
+// asks for a ticket or the request is already over.
 func Check(r *http.Request, req weir.Request) (*weir.Decision, error) {
 	v := visitOf(r)
 	switch {
@@ -47,8 +52,23 @@ func Check(r *http.Request, req weir.Request) (*weir.Decision, error) {
 		return nil, errNoAction
 	}
 	v.identify(&req)
-	d := new(weir.Decision)
-	if err := v.middleware.decider.Decide((*detached)(v), &req, d); err != nil {
+	ctx, d := context.Context((*detached)(v)), new(weir.Decision)
+	if req.Wait > 0 {
+		ctx = r.Context()
+	}
+	if err := v.middleware.decider.Decide(ctx, &req, d); err != nil {
+		return nil, err
+	}
+	if req.Finish == weir.FinishHere {
+		v.hold(d)
+	}
+	if req.Peek {
+		return d, nil
+	}
+	if err := d.Pause(r.Context()); err != nil {
+		if req.Finish != weir.FinishHere { // Nobody will get the ticket.
+			_ = d.Cancel(ctx)
+		}
 		return nil, err
 	}
 	return d, nil
@@ -83,6 +103,9 @@ func Allow(w http.ResponseWriter, r *http.Request, action string) bool {
 	switch {
 	case errors.Is(err, errNoMiddleware), errors.Is(err, errNoAction):
 		panic(err)
+	case err != nil && errors.Is(err, context.Cause(r.Context())):
+		problem.Interrupted().Write(w)
+		return false
 	case err != nil:
 		problem.Unjudged(err, visitOf(r).describe(new(weir.HTTPRequest))).Write(w)
 		return false

@@ -4,18 +4,23 @@
 // server. Behind it, a handler can check a named action (Allow, Check), look
 // without spending (Peek), and say whom it authenticated (Report).
 //
-// Handlers get the server's own ResponseWriter, so flushing, hijacking and
-// WebSockets work as they do without the middleware.
+// The middleware holds a request that is past a soft limit, renews its slots while
+// the handler runs, and settles it when the handler returns or panics: with the
+// response's status (or SetStatus) and the real costs (SetCost). If a slot is lost,
+// the request's context ends with the cause weir.ErrLeaseLost.
+//
+// Flushing, hijacking and WebSockets work as they do without the middleware.
 package weirhttp
 
 import (
 	"context"
 	"net/http"
-	"reflect"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/weir/weir"
+	"github.com/weir/weir/internal/ending"
 	"github.com/weir/weir/internal/normal"
 	"github.com/weir/weir/internal/problem"
 )
@@ -50,11 +55,8 @@ func Middleware(decider weir.Decider, o Options) func(http.Handler) http.Handler
 	if o.Refuse == nil {
 		o.Refuse = Refuse
 	}
-	m := &middleware{Options: o, decider: decider}
-	m.key = m
-	if reflect.ValueOf(decider).Comparable() {
-		m.key = deciderKey{decider}
-	}
+	m := &middleware{Options: o, decider: decider, key: ending.JudgedBy(decider)}
+	m.engine, _ = decider.(*weir.Engine)
 	return func(next http.Handler) http.Handler {
 		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { m.serve(w, r, next) })
 	}
@@ -65,13 +67,13 @@ type middleware struct {
 	decider weir.Decider
 	// key finds, in a context, the visit that this decider judged.
 	key any
+	// engine is the decider, if that is in this process.
+	engine  *weir.Engine
+	outlook atomic.Pointer[outlook]
 }
 
-type (
-	deciderKey struct{ weir.Decider }
-	// nearestKey finds the innermost visit.
-	nearestKey struct{}
-)
+// nearestKey finds the innermost visit.
+type nearestKey struct{}
 
 // visit is one request, and the context that its handlers get. It is not
 // pooled, since a context may outlive its request.
@@ -90,8 +92,10 @@ type visit struct {
 	mu            sync.Mutex
 	authenticated []weir.Attribute
 	call          *call
+	// ending is nil unless the request may hold something.
+	ending *ending.Ending
 	// lent says that a handler holds call's decision, so it cannot be reused.
-	lent bool
+	lent, ended bool
 }
 
 func (v *visit) Value(key any) any {
@@ -136,7 +140,18 @@ func (m *middleware) serve(w http.ResponseWriter, r *http.Request, next http.Han
 		return
 	}
 	v.reason, v.degraded = d.Reason, d.Degraded
-	v.request = *r.WithContext(v)
+	var e *ending.Ending
+	ctx := context.Context(v)
+	if d.Holds() || m.actionsMayHold() {
+		e = ending.Begin(v)
+		ctx, v.ending, w = e, e, watch(w, r, e)
+		e.Hold(d)
+	}
+	if d.Pause(ctx) != nil {
+		problem.Interrupted().Write(w)
+		return
+	}
+	v.request = *r.WithContext(ctx)
 	if names := d.Strip(); len(names) > 0 {
 		v.request.Header = r.Header.Clone()
 		for _, name := range names {
@@ -144,6 +159,9 @@ func (m *middleware) serve(w http.ResponseWriter, r *http.Request, next http.Han
 		}
 	}
 	next.ServeHTTP(w, &v.request)
+	if e != nil {
+		e.Saw(http.StatusOK)
+	}
 	// The server removes the temporary files of its own request only.
 	if form := v.request.MultipartForm; form != r.MultipartForm {
 		r.MultipartForm = form
@@ -186,6 +204,9 @@ func (v *visit) appendRoute(attributes []weir.Attribute) []weir.Attribute {
 // end runs once, however the request ends.
 func (v *visit) end() {
 	v.mu.Lock()
+	if v.ended = true; v.ending != nil {
+		v.ending.End()
+	}
 	if !v.lent {
 		calls.Put(v.call)
 		v.call = nil

@@ -14,7 +14,7 @@ import (
 const deliveryTimeout = 10 * time.Second
 
 var (
-	finishFields = []string{"ticket", "cost", "status"}
+	finishFields = []string{"ticket", "cost", "status", "aborted"}
 	renewFields  = finishFields[:1]
 
 	errNoTicket = errors.New(`the body has no "ticket"; send the one from the reply to /v1/check`)
@@ -43,6 +43,8 @@ func (d *ticketDecoder) field(name string) (err error) {
 		d.ticket, err = d.string()
 	case "cost":
 		err = d.costs(&d.result.Costs)
+	case "aborted":
+		d.result.Aborted, err = d.bool()
 	case "status":
 		var status int64
 		status, err = d.whole("status", 999)

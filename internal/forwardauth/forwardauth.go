@@ -67,14 +67,16 @@ func (d *door) handler(refuse func(problem.Problem, http.ResponseWriter)) http.H
 			Method: last(r.Header["X-Forwarded-Method"], r.Method), Host: last(r.Header["X-Forwarded-Host"], r.Host), URI: uri,
 			Peer: normal.Peer(r.RemoteAddr), ViaProxy: true, Header: r.Header,
 		}
-		c.request.HTTP = &c.raw
-		if err := d.engine.Decide(context.WithoutCancel(r.Context()), &c.request, &c.decision); err != nil {
+		c.request.HTTP, c.request.Finish = &c.raw, weir.FinishNever
+		if err := d.engine.Decide(context.Background(), &c.request, &c.decision); err != nil {
 			refuse(problem.Unjudged(err, &c.raw), w)
 			return
 		}
 		c.decision.SetHeaders(w.Header())
 		if !c.decision.Allowed {
 			refuse(problem.Refusal(&c.decision), w)
+		} else if c.decision.Pause(r.Context()) != nil {
+			refuse(problem.New(http.StatusTooManyRequests, "The proxy hung up while this request was being held."), w)
 		}
 	}
 }

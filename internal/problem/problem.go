@@ -13,6 +13,7 @@ import (
 
 	"github.com/weir/weir"
 	"github.com/weir/weir/policy"
+	"github.com/weir/weir/quota"
 )
 
 // types is where the IETF's RateLimit draft registers its problem types.
@@ -36,7 +37,9 @@ func New(status int, detail string) Problem {
 func Refusal(d *weir.Decision) Problem {
 	p := Problem{Type: types + "quota-exceeded", Title: "Quota Exceeded", Status: d.Status(), Detail: Detail(d)}
 	switch d.Reason {
-	case weir.Blocked:
+	case weir.Duplicate:
+		p.Type, p.Title = "", http.StatusText(p.Status)
+	case weir.Blocked, weir.Banned:
 		p.Type, p.Title = types+"abnormal-usage-detected", "Abnormal Usage Detected"
 	case weir.StoreError:
 		p.Type, p.Title = types+"temporary-reduced-capacity", "Temporary Reduced Capacity"
@@ -54,15 +57,29 @@ func Refusal(d *weir.Decision) Problem {
 
 // Detail tells a refused client what it can do.
 func Detail(d *weir.Decision) string {
-	switch {
+	wait := (d.RetryAfter + time.Second - 1).Truncate(time.Second)
+	switch o := d.Tightest(); {
+	case d.Reason == weir.Banned:
+		return "This client is banned for its earlier requests. Try again in " + wait.String() + "."
+	case d.Reason == weir.OverLimit && o != nil && o.Quota.Algorithm == quota.Leases:
+		return "Too many requests are in progress. Try again in " + wait.String() + "."
 	case d.RetryAfter > 0:
-		return "Try again in " + (d.RetryAfter + time.Second - 1).Truncate(time.Second).String() + "."
+		return "Try again in " + wait.String() + "."
+	case d.Reason == weir.Duplicate:
+		return "The same work is already waiting or in progress."
+	case d.Reason == weir.BadCost:
+		return "The cost of this request cannot be worked out from what it says."
 	case d.Reason == weir.Blocked:
 		return "This request is blocked."
 	case d.Reason == weir.MissingKey:
 		return "This request lacks the identity that its limit counts by."
 	}
 	return "This request does not fit its limit, and waiting will not help."
+}
+
+// Interrupted describes an admitted request that was stopped, in a delay or by the loss of its slot.
+func Interrupted() Problem {
+	return New(http.StatusServiceUnavailable, "This request was stopped before it could be answered.")
 }
 
 // Unjudged describes the error that a decider gave for r.

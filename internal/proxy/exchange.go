@@ -36,6 +36,16 @@ func (p *proxy) begin(w http.ResponseWriter, r *http.Request) (*exchange, *http.
 	return x, r
 }
 
+// exchangeOf finds the exchange under the middleware's own writer.
+func exchangeOf(w http.ResponseWriter) *exchange {
+	for {
+		if x, ok := w.(*exchange); ok {
+			return x
+		}
+		w = w.(interface{ Unwrap() http.ResponseWriter }).Unwrap()
+	}
+}
+
 func (x *exchange) deadline() time.Time { return time.Now().Add(x.proxy.Stall) }
 
 // Unwrap lets the reverse proxy hijack the connection, which clears its deadlines.
@@ -44,6 +54,7 @@ func (x *exchange) Unwrap() http.ResponseWriter { return x.ResponseWriter }
 func (x *exchange) WriteHeader(status int) {
 	if status < http.StatusOK {
 		x.informed = true
+		stripReport(x.Header())
 		_ = x.paced(func() error { x.ResponseWriter.WriteHeader(status); return nil })
 		return
 	}

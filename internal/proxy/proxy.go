@@ -2,6 +2,7 @@
 package proxy
 
 import (
+	"context"
 	"errors"
 	"log/slog"
 	"net"
@@ -53,19 +54,19 @@ type Config struct {
 
 type proxy struct {
 	Config
-	failures atomic.Uint64
-	often    rate.Sometimes
+	failures           atomic.Uint64
+	often, misreported rate.Sometimes
 }
 
 // New returns the proxy's handler. Its server should bound only the header and idle time.
 func New(c Config) http.Handler {
-	p := &proxy{Config: c, often: rate.Sometimes{Interval: 10 * time.Second}}
+	p := &proxy{Config: c, often: rate.Sometimes{Interval: 10 * time.Second}, misreported: rate.Sometimes{Interval: time.Minute}}
 	forward := &httputil.ReverseProxy{
-		Rewrite: p.rewrite, Transport: c.Upstream.transport, BufferPool: buffers{}, ErrorHandler: p.fail,
+		Rewrite: p.rewrite, Transport: c.Upstream.transport, BufferPool: buffers{}, ErrorHandler: p.fail, ModifyResponse: p.hear,
 		ErrorLog: slog.NewLogLogger(c.Logger.Handler(), slog.LevelWarn),
 	}
 	guarded := weirhttp.Middleware(c.Engine, weirhttp.Options{})(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		w.(*exchange).admitted = r
+		exchangeOf(w).admitted = r
 		forward.ServeHTTP(w, r)
 	}))
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -84,6 +85,8 @@ func (p *proxy) rewrite(r *httputil.ProxyRequest) {
 		delete(out.Header, "Upgrade")
 		delete(out.Header, "Connection")
 	}
+
+	stripReport(out.Header) // An application that echoes headers would let the client name its own cost.
 
 	addr, hops := normal.Address(normal.Peer(in.RemoteAddr))
 	trusted := p.Engine.Policy().TrustedProxies.Contains(addr)
@@ -116,9 +119,13 @@ func describesClient(name string) bool {
 
 // fail answers a request that got no reply from the application.
 func (p *proxy) fail(w http.ResponseWriter, r *http.Request, err error) {
+	if errors.Is(context.Cause(r.Context()), weir.ErrLeaseLost) {
+		problem.Interrupted().Write(w)
+		return
+	}
 	var timeout net.Error
 	answer := problem.New(http.StatusBadGateway, "The application behind this proxy gave no reply.")
-	switch bodyErr := w.(*exchange).body.failure(); {
+	switch bodyErr := exchangeOf(w).body.failure(); {
 	case errors.As(bodyErr, &timeout) && timeout.Timeout():
 		answer = problem.New(http.StatusRequestTimeout, "The request's body stopped arriving.")
 	case bodyErr != nil:
@@ -126,7 +133,9 @@ func (p *proxy) fail(w http.ResponseWriter, r *http.Request, err error) {
 	case errors.As(err, &timeout) && timeout.Timeout():
 		answer = problem.New(http.StatusGatewayTimeout, "The application behind this proxy did not reply in time.")
 	}
-	if answer.Status >= http.StatusInternalServerError && r.Context().Err() == nil {
+	if answer.Status < http.StatusInternalServerError {
+		_ = weirhttp.SetStatus(r, 0) // The application may have acted, so breaking off a body refunds nothing.
+	} else if r.Context().Err() == nil {
 		failures := p.failures.Add(1)
 		p.often.Do(func() {
 			p.Logger.Error("the upstream gave no reply", "upstream", p.Upstream.url.String(), "error", err, "failures", failures)

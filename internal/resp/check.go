@@ -12,9 +12,10 @@ import (
 	"github.com/weir/weir"
 )
 
-const checkUsage = "write WEIR.CHECK [ACTION name] [COST n] [SPEND unit n] [PEEK] [ATTRS] [name value ...]"
+const checkUsage = "write WEIR.CHECK [ACTION name] [COST n] [SPEND unit n] [PEEK] [WITHTICKET] [HOLDER name] [ATTRS] [name value ...]"
 
 // check asks the policy, and replies as CL.THROTTLE does, with the rule's name last.
+// After WITHTICKET, the ticket, the lease and the delay follow.
 func (c *session) check(args [][]byte) {
 	if c.decision == nil {
 		c.decision = new(weir.Decision)
@@ -36,34 +37,46 @@ func (c *session) check(args [][]byte) {
 	if d.RetryAfter > 0 {
 		retry = wholeSeconds(d.RetryAfter)
 	}
-	c.out = appendVerdict(redcon.AppendArray(c.out, 6), !d.Allowed, limit, remaining, retry, reset)
+	length, ticketed := 6, c.request.Finish == weir.FinishByTicket
+	if ticketed {
+		length += 3
+	}
+	c.out = appendVerdict(redcon.AppendArray(c.out, length), !d.Allowed, limit, remaining, retry, reset)
 	c.out = redcon.AppendBulkString(c.out, rule)
+	if ticketed {
+		c.out = redcon.AppendInt(redcon.AppendBulkString(c.out, d.Ticket), d.Lease.Milliseconds())
+		c.out = redcon.AppendInt(c.out, (d.Delay + time.Millisecond - 1).Milliseconds())
+	}
 }
 
 func wholeSeconds(d time.Duration) int64 { return int64((d + time.Second - 1) / time.Second) }
 
 // parseCheck takes an option wherever a name could stand, until ATTRS.
 func parseCheck(args [][]byte, r *weir.Request) (err error) {
-	*r = weir.Request{Attributes: r.Attributes[:0], Costs: r.Costs[:0]}
+	*r = weir.Request{Attributes: r.Attributes[:0], Costs: r.Costs[:0], Finish: weir.FinishNever}
 	for options := true; len(args) > 0 && err == nil; {
 		switch word := args[0]; {
 		case options && is(word, "attrs"):
 			options, args = false, args[1:]
 		case options && is(word, "peek"):
 			r.Peek, args = true, args[1:]
+		case options && is(word, "withticket"):
+			r.Finish, args = weir.FinishByTicket, args[1:]
 		case options && is(word, "spend"):
 			if len(args) < 3 {
 				return errors.New("SPEND takes a unit and an amount; " + checkUsage)
 			}
-			args, err = args[3:], addCost(r, args[1], args[2])
+			args, err = args[3:], addCost(&r.Costs, args[1], args[2])
 		case bytes.IndexByte(word, '=') >= 0:
 			return errors.New("a name and its value are two arguments, with no =; " + checkUsage)
 		case len(args) == 1:
 			return errors.New("the last name has no value; " + checkUsage)
+		case options && is(word, "holder"):
+			r.Holder, args = string(args[1]), args[2:]
 		case options && is(word, "action"):
 			r.Action, args = string(args[1]), args[2:]
 		case options && is(word, "cost"):
-			args, err = args[2:], addCost(r, nil, args[1])
+			args, err = args[2:], addCost(&r.Costs, nil, args[1])
 		default:
 			r.Attributes, args = append(r.Attributes, weir.Attribute{Name: string(word), Value: string(args[1])}), args[2:]
 		}
@@ -71,11 +84,11 @@ func parseCheck(args [][]byte, r *weir.Request) (err error) {
 	return err
 }
 
-func addCost(r *weir.Request, unit, amount []byte) error {
+func addCost(costs *[]weir.Cost, unit, amount []byte) error {
 	n, err := strconv.ParseInt(string(amount), 10, 64)
 	if err != nil {
 		return fmt.Errorf("the cost %q is not a whole number in range", excerpt(amount))
 	}
-	r.Costs = append(r.Costs, weir.Cost{Unit: string(unit), Amount: n})
+	*costs = append(*costs, weir.Cost{Unit: string(unit), Amount: n})
 	return nil
 }

@@ -57,10 +57,12 @@ var commands map[string]command
 // The table is filled here because EXEC and COMMAND refer back to it.
 func init() {
 	commands = map[string]command{
-		throttleName: {run: (*session).throttle, most: many, lastKey: 1},
-		"weir.check": {run: (*session).check, most: many},
-		"del":        {run: (*session).del, least: 1, most: many, lastKey: -1},
-		"unlink":     {run: (*session).del, least: 1, most: many, lastKey: -1},
+		throttleName:  {run: (*session).throttle, most: many, lastKey: 1},
+		"weir.check":  {run: (*session).check, most: many},
+		"weir.finish": {run: (*session).finish, least: 1, most: many},
+		"weir.renew":  {run: (*session).renew, least: 1, most: 1},
+		"del":         {run: (*session).del, least: 1, most: many, lastKey: -1},
+		"unlink":      {run: (*session).del, least: 1, most: many, lastKey: -1},
 
 		"multi":   {run: (*session).multi, immediate: true},
 		"exec":    {run: (*session).exec, immediate: true},
@@ -92,7 +94,7 @@ func (c *session) run(args [][]byte) {
 		// A web page can make a browser send HTTP here, whose body would be read as commands.
 		c.hangUp("ERR this port speaks the Redis protocol, not HTTP")
 	case !known:
-		c.reject(fmt.Sprintf("ERR unknown command '%s'; Weir answers CL.THROTTLE, WEIR.CHECK and DEL", excerpt(args[0])))
+		c.reject(fmt.Sprintf("ERR unknown command '%s'; Weir answers CL.THROTTLE, WEIR.CHECK, WEIR.FINISH, WEIR.RENEW and DEL", excerpt(args[0])))
 	case n < cmd.least || n > cmd.most:
 		c.reject(fmt.Sprintf("ERR wrong number of arguments for '%s' command", name))
 	case !c.authed && !cmd.open:
