@@ -138,7 +138,6 @@ func compareRules(old, now version) []Change {
 	if old.policy.IPv6Prefix != now.policy.IPv6Prefix && (slices.Contains(now.By, SlotIP) || len(now.By) > 0 && now.IfMissing == UseIP) {
 		l.add(Restarted, counted, "ipv6_prefix changes from %d to %d, which restarts the tallies that are keyed by an IPv6 address", old.policy.IPv6Prefix, now.policy.IPv6Prefix)
 	}
-	rekeyed := slices.ContainsFunc(l.changes, func(c Change) bool { return c.Kind == Restarted }) || old.ID != now.ID
 	kept := l.compareLimits(old.Limits, now.Limits, counted)
 	kept = append(kept, l.compareKinds(old, now, counted)...)
 	if was, is := describeMode(old.Rule), describeMode(now.Rule); was != is {
@@ -151,7 +150,7 @@ func compareRules(old, now version) []Change {
 		kept = append(kept, "the overrides change")
 	}
 	restarts := slices.ContainsFunc(l.changes, func(c Change) bool { return c.Restarts })
-	if kept = append(kept, l.compareHoldings(old.Rule, now.Rule, rekeyed)...); len(kept) > 0 && !restarts {
+	if kept = append(kept, l.compareHoldings(old.Rule, now.Rule, old.ID != now.ID || old.by() != now.by())...); len(kept) > 0 && !restarts {
 		l.add(Kept, false, "%s; the tally is kept", strings.Join(kept, ", and "))
 	}
 	return l.changes

@@ -9,8 +9,10 @@ import (
 
 // compareKinds adds the changes that restart a tally although its limits stay, and returns those that keep it.
 func (l *changeList) compareKinds(old, now version, counted bool) (kept []string) {
-	if was, is := old.names(old.Distinct), now.names(now.Distinct); was != is {
+	if was, is := old.names(old.Distinct), now.names(now.Distinct); (len(old.Distinct) > 0) != (len(now.Distinct) > 0) {
 		l.add(Restarted, counted, "distinct changes from %s to %s, which restarts the tally", was, is)
+	} else if was != is {
+		kept = append(kept, fmt.Sprintf("distinct changes from %s to %s, whose values add to those already counted", was, is))
 	}
 	if (old.Counting == PerNode) != (now.Counting == PerNode) {
 		l.add(Restarted, counted, "counting changes from %s to %s, which restarts the tally", old.Counting, now.Counting)

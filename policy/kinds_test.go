@@ -131,6 +131,7 @@ func TestCompareKinds(t *testing.T) {
 		{"concurrency: 2", "concurrency: 2, by: user", "the slots that are held now no longer count", true},
 		{"limit: 2/30s", "concurrency: 2", "from 2/30s to 2 at once, which restarts", true},
 		{"limit: 2/m", "limit: 2/m, distinct: user", "distinct changes from [] to [user]", true},
+		{"limit: 2/m, distinct: n", "limit: 2/m, distinct: user", "already counted; the tally is kept", false},
 		{"limit: 2/m", "limit: 2/m, counting: per_node", "from exact to per_node, which restarts", true},
 		{"limit: 2/m", "limit: 2/m, counting: leased, limit_from: n", "from exact to leased, and limit_from changes; the tally is kept", false},
 		{"by: ip, limit: 2/m", "by: ip, limit: 2/m, ban: 1h", "the ban is new", false},

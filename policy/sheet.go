@@ -121,8 +121,8 @@ func isNull(cell string) bool { return cell == "" || cell == `\N` || strings.Equ
 var (
 	// decimalComma is a whole number that can only be read with a comma for its decimal sign: 1000,0, 1.000,00 or 1.000.000.
 	decimalComma = regexp.MustCompile(`^(?:(\d+|[1-9]\d{0,2}(?:[.\p{Zs}]\d{3})+),00?|([1-9]\d{0,2}(?:\.\d{3}){2,}))$`)
-	// exponent is how R and Go write a round number. One with more digits may have been rounded.
-	exponent = regexp.MustCompile(`^\d(?:\.\d)?[eE]\+?\d\d?$`)
+	// exponent is 1e+05 or 5.000E+03, but not 1.23E+11: a spreadsheet rounds numbers that long unasked.
+	exponent = regexp.MustCompile(`^\d(?:(?:\.\d+)?[eE]\+?0?\d|[eE]\+?\d\d)$`)
 	twoWays  = regexp.MustCompile(`^\d{1,3}\.\d{3}$`)
 )
 

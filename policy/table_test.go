@@ -62,7 +62,7 @@ func TestTableAsExported(t *testing.T) {
 func TestCellNumber(t *testing.T) {
 	for text, want := range map[string]int64{
 		"1,500": 1500, "1\u202f500": 1500, "1'500": 1500, "1.5k": 1500, "1,500.00": 1500, "1500.000": 1500, "1500,0": 1500,
-		"1.500.000": 1_500_000, "1e+05": 100_000, "0": 0, "0.000": 0,
+		"1.500.000": 1_500_000, "1e+05": 100_000, "5.000E+03": 5000, "0": 0, "0.000": 0,
 		"1.500": noNumber, "1,5": noNumber, "-1": noNumber, "1.23457E+11": noNumber, "9e99": noNumber, "100/1m": noNumber, "#N/A": noNumber,
 	} {
 		if got, advice := cellNumber(text); got != want || (advice != "") != (want == noNumber) {

@@ -25,7 +25,7 @@ func ruleNotes(r *policy.Rule) []string {
 	note(r.Settles, "settles the real cost, even past the limit")
 	note(r.CountOn != nil, "counts only status %s", r.CountOn)
 	note(r.ClearOn != nil, "is cleared by status %s", r.ClearOn)
-	note(r.Dedupe != 0, "turns duplicates away %s", r.Dedupe)
+	note(r.Dedupe != 0, "turns duplicates away %s", strings.Replace(r.Dedupe.String(), "_", " the job's ", 1))
 	note(r.Warn != nil, "warns past %s", shareText(r.Warn, r.Limits))
 	note(r.Soft != nil, "holds requests past %s, for up to %s", shareText(r.Soft, r.Limits), quota.FormatPeriod(r.MaxDelay))
 	note(r.Counting == policy.Leased, "takes units from the store in advance")
