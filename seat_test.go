@@ -1,0 +1,107 @@
+package weir_test
+
+import (
+	"net/http"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/weir/weir"
+	"github.com/weir/weir/seats"
+)
+
+// sit takes a seat for an admitted request, and keeps it.
+func (r *rig) sit(text string) (*weir.Decision, seats.Seat) {
+	r.t.Helper()
+	d := r.check(text)
+	equal(r.t, text+" is admitted", d.Allowed, true)
+	seat, err := d.TakeSeat(r.t.Context())
+	equal(r.t, "an error exactly when refused", err != nil, !d.Allowed)
+	return d, seat
+}
+
+func (r *rig) seated() (inFlight [3]int) {
+	for i, l := range r.Stats().Seats.Levels {
+		inFlight[i] = l.InFlight
+	}
+	return inFlight
+}
+
+const threeLevels = `
+attributes: {user: {}, size: {}}
+exempt: [{name: free, when: path == "/free"}]
+seats:
+  total: 20
+  by: [user]
+  levels:
+    - {name: probes, when: path.startsWith("/probe"), exempt: true}
+    - {name: wide, when: size != "", width: int(size), by: []}
+    - {name: rest}`
+
+func TestSeatsSortRequestsIntoLevelsAndFlows(t *testing.T) {
+	r := newRig(t, threeLevels)
+	for _, text := range []string{"path=/free", "path=/probe", "size=3 user=ann", "size=2 user=bob", "user=ann", "user=ann", "ip=2001:db8::1", "ip=2001:db8::2", "ip=192.0.2.1"} {
+		r.sit(text)
+	}
+	equal(t, "seats", r.seated(), [3]int{1, 5, 5})
+	levels := r.Stats().Seats.Levels
+	equal(t, "flows", [2]int{levels[1].Flows, levels[2].Flows}, [2]int{1, 3})
+
+	r = newRig(t, threeLevels)
+	r.sit("size=many")
+	r.sit("path=/x/..%2Fprobe")
+	equal(t, "a width that fails, and a doubtful path", r.seated(), [3]int{0, 10, 1})
+	equal(t, "errors", r.Stats().Seats.Errors["wide"], 1)
+}
+
+func TestAShedRequestSpendsNothing(t *testing.T) {
+	r := newRig(t, `
+seats: {total: 1, levels: [{name: all, queue: 0}]}
+rules: [{name: rate, limit: 2/1h}, {name: slots, concurrency: 2}]`)
+	_, seat := r.sit("")
+	for range 3 {
+		d, _ := r.sit("")
+		header := http.Header{}
+		d.SetHeaders(header)
+		equal(t, "reason", d.Reason, weir.Overloaded)
+		equal(t, "status", d.Status(), 503)
+		equal(t, "level", header.Get("RateLimit-Name"), "all")
+		equal(t, "a wait, and nothing held", header.Get("Retry-After") != "" && !d.Holds(), true)
+	}
+	equal(t, "counted", r.Stats().Decisions[weir.Overloaded], 3)
+	seat.Release(seats.Success)
+	d, _ := r.sit("")
+	equal(t, "the second of two", d.Allowed, true)
+	r.admits(0, 1, "")
+}
+
+func TestSeatsThroughReloads(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, "seats: 1")
+		_, first := r.sit("")
+		go r.sit("")
+		time.Sleep(time.Second)
+		equal(t, "queued", r.Stats().Seats.Levels[0].Queued, 1)
+		r.SetPolicy(compile(t, "seats: 2"))
+		synctest.Wait()
+		equal(t, "after a raise", r.Stats().Seats.InFlight, 2)
+
+		r.SetPolicy(compile(t, "rules: []"))
+		equal(t, "with no seats", r.check("").NeedsSeat() || r.Stats().Seats != nil, false)
+		r.SetPolicy(compile(t, "seats: {total: 2, levels: [{name: new, status: 429}]}"))
+		d, _ := r.sit("")
+		equal(t, "while the old work runs", d.Status(), 429)
+		first.Release(seats.Success)
+		d, _ = r.sit("")
+		equal(t, "afterwards", d.Status(), 200)
+	})
+}
+
+func TestShadowingEverythingLiftsSeats(t *testing.T) {
+	r := newRig(t, "seats: 1")
+	equal(t, "before", r.check("").NeedsSeat(), true)
+	if _, err := r.AddControl(t.Context(), weir.Control{Kind: weir.Shadow, Reason: "outage", Expires: start.Add(time.Hour)}); err != nil {
+		t.Fatal(err)
+	}
+	equal(t, "after", r.check("").NeedsSeat(), false)
+}
