@@ -14,6 +14,7 @@ type task struct {
 	set    *set       // likewise
 	member uint64
 	held   bool // the set has the member
+	housed bool // the slot is all that the key needs
 }
 
 // judge fills in op's Result as if op were not going to be applied.
@@ -46,7 +47,7 @@ func (t *task) judge(op *store.Op, now quota.Time) {
 	case at > now:
 		state = q.Book(state, at)
 	default:
-		state = q.Advance(state, now)
+		state, t.housed = q.Advance(state, now), t.slot != nil
 	}
 	op.State, op.Now, op.Granted, op.Applied, op.Degraded = state, at, 0, false, false
 	op.Fits = op.Kind > store.Peek || q.Fits(state, at, op.Cost)
@@ -55,7 +56,10 @@ func (t *task) judge(op *store.Op, now quota.Time) {
 func spends(op *store.Op) bool { return op.Kind <= store.Force && op.Cost > 0 }
 
 // lacksRoom reports whether applying op would take more memory.
-func (t *task) lacksRoom(op *store.Op) bool {
+func (t *task) lacksRoom(op *store.Op) bool { return !t.housed && t.needsMore(op) }
+
+// needsMore is apart from lacksRoom so that the compiler inlines the test above.
+func (t *task) needsMore(op *store.Op) bool {
 	switch {
 	case op.Kind.OnSet():
 		return t.setLacksRoom(op)
@@ -125,15 +129,15 @@ func (t *task) apply(op *store.Op, now quota.Time, raised store.Flags) {
 	op.Applied = op.Proceeds(raised) && !op.Degraded
 	switch {
 	case t.slot == nil:
-	case op.Kind.OnSet():
-		t.applyToSet(op, now)
-	case op.Kind.OnMarker():
-		t.applyToMarker(op, now)
 	case op.Applied && spends(op):
 		if t.log != nil {
 			op.Quota.Record(t.log, now, op.Now, op.Cost)
 		}
 		t.write(op, op.State.Spend(op.Cost), now)
+	case op.Kind.OnSet():
+		t.applyToSet(op, now)
+	case op.Kind.OnMarker():
+		t.applyToMarker(op, now)
 	case t.slot.expiry == vacated:
 		t.shard.vacate(t.slot) // gives back what was reserved in vain
 	case op.Applied && op.Kind == store.Reset:

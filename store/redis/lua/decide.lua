@@ -89,9 +89,8 @@ local function decideMember(raised, q, k, slot)
   if q.algorithm == MARKER then
     before = values[k] or NONE
     if before == q.written then values[k], changes[k] = q.before, select(4, read(q.before)) end
-    local lapse, _, _, kept = read(before)
-    if kept == 0 then before = NONE end
-    fits = kind == ISSUE or now < lapse
+    if #before ~= 32 then before = NONE end
+    fits = kind == ISSUE or now < unpacked('<d', before)
   elseif kind then
     if changes[k] == 0 then call('DEL', KEYS[k]) end -- a reset earlier in the batch
     sets, values[k], changes[k] = sets or loadSets(), false, nil
@@ -199,13 +198,13 @@ local size = #ops
 while position < size do decide(0) end
 
 -- Redis formats a number slowly, and a batch's keys mostly share a few.
-local milliseconds = {}
+local milliseconds, gone = {}, {}
 for k = 1, #KEYS do
   local change = changes[k]
   if change == true then
     call('SETRANGE', KEYS[k], '0', values[k])
   elseif change == 0 then
-    call('DEL', KEYS[k])
+    gone[#gone + 1] = KEYS[k]
   elseif change then
     local text = milliseconds[change]
     if not text then
@@ -215,4 +214,5 @@ for k = 1, #KEYS do
     call('SET', KEYS[k], values[k], 'PXAT', text)
   end
 end
+if gone[1] then call('DEL', unpack(gone)) end
 return table.concat(out)
