@@ -56,6 +56,7 @@ type checkReport struct {
 	Errors   policy.Problems `json:"errors"`
 	Warnings policy.Problems `json:"warnings"`
 	Rules    []ruleReport    `json:"rules"`
+	Seats    *seatsReport    `json:"seats,omitempty"`
 	Against  string          `json:"against,omitempty"`
 	Changes  []policy.Change `json:"changes,omitzero"`
 }
@@ -122,13 +123,15 @@ func (o *checkOptions) check() (*checkReport, error) {
 	for _, rule := range p.Rules {
 		r.Rules = append(r.Rules, describeRule(p, rule))
 	}
+	if r.Seats, err = describeSeats(p.Seats); err != nil {
+		return nil, err
+	}
 	if o.against == "" {
 		return r, nil
 	}
-	old, err := policy.Load(o.against)
+	old, err := loadOld(o.against)
 	if err != nil {
-		// Not wrapped: the old policy's problems make it unusable input, not a failed check.
-		return nil, errors.New("cannot compare --against " + oneLine(o.against) + ":\n" + err.Error())
+		return nil, err
 	}
 	r.Against, r.Changes = o.against, append([]policy.Change{}, policy.Compare(old, p)...)
 	return r, nil
@@ -193,6 +196,7 @@ func (r *checkReport) print(p *page) {
 	}
 	p.table("RULE\tMODE\tBY\tLIMIT\tALGORITHM\tWORST CASE", rows)
 	p.table("RULE\tALSO", notes)
+	r.Seats.print(p)
 	if r.Against != "" {
 		r.printChanges(p)
 	}
