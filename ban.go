@@ -6,6 +6,7 @@ import (
 	"strconv"
 
 	"github.com/weir/weir/policy"
+	"github.com/weir/weir/quota"
 	"github.com/weir/weir/store"
 )
 
@@ -17,9 +18,11 @@ type ban struct {
 
 func newBan(r *rule) *ban {
 	b := r.Ban
+	// A ban stores its end, so its tally need not depend on how long new ones last.
+	term := store.NewTally(&quota.Quota{}, r.plan.space+r.ID, "", "ban")
 	return &ban{
 		offences: store.NewTally(&b.Offences, r.plan.space+r.ID, "", "offences"),
-		term:     limit{rule: r, quota: &b.Term, tally: store.NewTally(&b.Term, r.plan.space+r.ID, "", "ban"), label: strconv.Quote(r.Name + "/ban"), terms: ";q=0"},
+		term:     limit{rule: r, quota: &b.Term, tally: term, label: strconv.Quote(r.Name + "/ban"), terms: ";q=0"},
 	}
 }
 

@@ -61,7 +61,7 @@ func (l *changeList) compareHoldings(old, now *Rule, rekeyed bool) (kept []strin
 		l.add(Restarted, live, "the bans in force are lifted, and offences count from nothing")
 	default:
 		if was.Term.Period != is.Term.Period {
-			l.add(Restarted, live, "a ban lasts %s in place of %s, which lifts the bans in force", periodOf(is.Term), periodOf(was.Term))
+			kept = append(kept, fmt.Sprintf("a new ban lasts %s in place of %s", periodOf(is.Term), periodOf(was.Term)))
 		}
 		if was.Offences.Identity() != is.Offences.Identity() {
 			l.add(Restarted, live, "the window of offences changes from %s to %s, so they count from nothing", describeWindow(was.Offences), describeWindow(is.Offences))
