@@ -3,9 +3,6 @@ package seats
 import "math"
 
 const (
-	// headroom is the latency to hold, as a multiple of the unloaded one. By
-	// Little's law, the total is then no more than that multiple of the knee.
-	headroom = 1.55
 	// A trend, or one block's error, beyond these is a change and not chance.
 	trendLimit, errorLimit = 0.2, 0.45
 	// probeBlocks measure the unloaded latency, once in so many blocks.
@@ -57,6 +54,11 @@ func newKnee(b bounded) estimator {
 	return &knee{bounded: b, meter: meter{skip: minBlock, spread: 1}, interval: minInterval}
 }
 
+// headroom is the latency to hold, as a multiple of the unloaded one. By Little's
+// law, the total is then no more than that multiple of the knee. Even work needs
+// less margin for error, and has no tail for the wait to hide in.
+func (k *knee) headroom() float64 { return 1.3 + 0.25*min(2*k.spread, 1) }
+
 func (k *knee) observe(s sample) int {
 	if b, ok := k.take(s); ok {
 		before := k.limit
@@ -103,7 +105,7 @@ func (k *knee) search(b block) {
 // rest learns from a block in which the limit held little back.
 func (k *knee) rest(b block) {
 	k.trend, k.rate, k.slow = 0, b.throughput(), 0
-	if b.failures() > someFailures && b.cost() > headroom*k.base {
+	if b.failures() > someFailures && b.cost() > k.headroom()*k.base {
 		// The server is doing the refusing, which it does with no regard to levels or flows.
 		k.set(min(k.limit, b.occupancy()+1))
 		k.edge = k.limit
@@ -111,13 +113,13 @@ func (k *knee) rest(b block) {
 		// The work may be queuing further on, so overload will have to check this.
 		k.base += (b.cost() - k.base) / 16
 		k.due = min(k.due, minInterval/4)
-	} else if b.cost() < headroom*k.base {
+	} else if b.cost() < k.headroom()*k.base {
 		k.set(k.limit * 1.1)
 	}
 }
 
 func (k *knee) steer(b block) {
-	err := math.Log(headroom * k.base / b.cost())
+	err := math.Log(k.headroom() * k.base / b.cost())
 	k.trend += 0.4 * (err - k.trend)
 	k.rate += (b.throughput() - k.rate) / 4
 	k.due--
@@ -171,19 +173,19 @@ func (k *knee) experiment(b block) {
 	p.blocks++
 	cost, kept := p.sum.cost(), p.sum.throughput()/k.rate
 	switch {
-	case p.doubt && p.blocks == 1 && cost < 1.1*headroom*k.base:
+	case p.doubt && p.blocks == 1 && cost < 1.1*k.headroom()*k.base:
 		// There is less capacity, and the work is no slower.
-		k.move(k.limit * min(math.Pow(headroom*k.base/cost, 0.75), 2))
+		k.move(k.limit * min(math.Pow(k.headroom()*k.base/cost, 0.75), 2))
 		k.probe, k.trend, k.slow = nil, 0, 0
 	case k.limit > k.lo && kept > 0.8+0.15/float64(p.blocks*p.blocks):
 		k.beginProbe(max(k.rate, (k.rate+p.sum.throughput())/2), p.doubt)
-	case p.blocks == probeBlocks, p.doubt && kept < 0.6 && cost > headroom*k.base:
+	case p.blocks == probeBlocks, p.doubt && kept < 0.6 && cost > k.headroom()*k.base:
 		if math.Abs(math.Log(cost/k.base)) < 0.15 {
 			k.base, k.interval = k.base+(cost-k.base)/3, min(4*k.interval, maxInterval)
 		} else {
 			k.base, k.interval = cost, minInterval
 		}
-		k.move(math.Round(k.limit) * (1 + headroom) / 2 / min(max(kept, 0.4), 1))
+		k.move(math.Round(k.limit) * (1 + k.headroom()) / 2 / min(max(kept, 0.4), 1))
 		k.probe, k.trend, k.slow, k.due, k.checked = nil, 0, 0, k.interval, k.limit
 	}
 }

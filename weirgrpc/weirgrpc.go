@@ -6,8 +6,8 @@
 //
 // A refusal is trailers-only, which is what lets a client retry it. It has the
 // code RESOURCE_EXHAUSTED (PERMISSION_DENIED for a block or a ban, ALREADY_EXISTS
-// for a duplicate), and gives the wait in RetryInfo and in grpc-retry-pushback-ms,
-// which is -1 if waiting will not help.
+// for a duplicate, UNAVAILABLE for want of a seat), and gives the wait in RetryInfo
+// and in grpc-retry-pushback-ms, which is -1 if waiting will not help.
 //
 // A call keeps its slots until its handler returns, and is then settled with the
 // HTTP status of its code (or SetStatus) and its real costs (SetCost). If a slot is
@@ -117,16 +117,8 @@ func (i *interceptor) guard(ctx context.Context, method string, handle func(cont
 		return status.Error(codes.Internal, "the rate limiter failed")
 	}
 
-	// As headers, these would keep a client from retrying the handler's own errors.
-	trailer := metadata.MD{}
-	d.EachHeader(func(name, value string) { trailer.Set(name, value) })
-	var err error
 	if !d.Allowed {
-		err = refusal(d, trailer)
-	}
-	_ = grpc.SetTrailer(ctx, trailer) // It fails only once the call is over.
-	if err != nil {
-		return err
+		return tell(ctx, d)
 	}
 	if names := d.Strip(); len(names) > 0 {
 		for _, name := range names {
@@ -140,14 +132,19 @@ func (i *interceptor) guard(ctx context.Context, method string, handle func(cont
 // run carries out an admitted call, and settles it however it ends.
 func run(ctx context.Context, d *weir.Decision, handle func(context.Context) error) error {
 	var e *ending.Ending
-	if d.Holds() {
+	if d.Holds() || d.NeedsSeat() {
 		e = ending.Begin(ctx)
 		defer e.End()
 		e.Hold(d)
 		ctx = e
 	}
 	err := d.Pause(ctx)
-	switch {
+	if err == nil {
+		err = e.Sit(d)
+	}
+	switch refused := tell(ctx, d); {
+	case refused != nil:
+		err = refused
 	case err == nil:
 		err = handle(ctx)
 	case errors.Is(err, weir.ErrLeaseLost):
@@ -186,6 +183,8 @@ func refusal(d *weir.Decision, trailer metadata.MD) error {
 		code = codes.PermissionDenied
 	case http.StatusConflict:
 		code = codes.AlreadyExists
+	case http.StatusServiceUnavailable:
+		code = codes.Unavailable
 	}
 	if d.Rule != "" {
 		message = "Refused by " + d.Rule + ". " + message

@@ -142,13 +142,13 @@ func (m *middleware) serve(w http.ResponseWriter, r *http.Request, next http.Han
 	v.reason, v.degraded = d.Reason, d.Degraded
 	var e *ending.Ending
 	ctx := context.Context(v)
-	if d.Holds() || m.actionsMayHold() {
+	if d.Holds() || d.NeedsSeat() || m.actionsMayHold() {
 		e = ending.Begin(v)
 		ctx, v.ending, w = e, e, watch(w, r, e)
 		e.Hold(d)
 	}
-	if d.Pause(ctx) != nil {
-		problem.Interrupted().Write(w)
+	if d.Pause(ctx) != nil || e.Sit(d) != nil {
+		m.turnAway(w, r, d)
 		return
 	}
 	v.request = *r.WithContext(ctx)

@@ -6,12 +6,14 @@ package ending
 import (
 	"context"
 	"errors"
+	"net/http"
 	"reflect"
 	"slices"
 	"strings"
 	"sync"
 
 	"github.com/weir/weir"
+	"github.com/weir/weir/seats"
 )
 
 // Ending is the context of one request's handler. It is safe for concurrent use.
@@ -23,6 +25,7 @@ type Ending struct {
 
 	mu     sync.Mutex
 	held   []held
+	seat   seats.Seat
 	result weir.Result
 	// known says that the status has been seen or stated.
 	known, over bool
@@ -82,6 +85,9 @@ func (e *Ending) Saw(status int) {
 // setStatus distrusts a status that may be only the handler's answer to a cancelled context.
 func (e *Ending) setStatus(status int) {
 	e.known, e.result.Status, e.result.Aborted = true, status, e.Err() != nil || e.client.Err() != nil
+	if status == http.StatusSwitchingProtocols { // What follows is a connection, not a request.
+		e.seat.Release(seats.Ignored)
+	}
 }
 
 // End finishes the decisions. With no status known, the handler has panicked.
@@ -91,6 +97,7 @@ func (e *Ending) End() {
 		e.result.Status, e.result.Aborted = 500, true
 	}
 	e.over = true
+	e.seat.Release(e.outcome())
 	all, result := e.held, e.result
 	e.mu.Unlock()
 	for _, h := range all {

@@ -41,7 +41,7 @@ func Refusal(d *weir.Decision) Problem {
 		p.Type, p.Title = "", http.StatusText(p.Status)
 	case weir.Blocked, weir.Banned:
 		p.Type, p.Title = types+"abnormal-usage-detected", "Abnormal Usage Detected"
-	case weir.StoreError:
+	case weir.StoreError, weir.Overloaded:
 		p.Type, p.Title = types+"temporary-reduced-capacity", "Temporary Reduced Capacity"
 	}
 	if d.Rule != "" {
@@ -63,6 +63,8 @@ func Detail(d *weir.Decision) string {
 		return "This client is banned for its earlier requests. Try again in " + wait.String() + "."
 	case d.Reason == weir.OverLimit && o != nil && o.Quota.Algorithm == quota.Leases:
 		return "Too many requests are in progress. Try again in " + wait.String() + "."
+	case d.Reason == weir.Overloaded:
+		return "The service is too busy. Try again in " + wait.String() + "."
 	case d.RetryAfter > 0:
 		return "Try again in " + wait.String() + "."
 	case d.Reason == weir.Duplicate:
