@@ -15,37 +15,44 @@ import (
 	"github.com/weir/weir/internal/testbed"
 )
 
-func readEnvoyExample(t *testing.T, name string) string {
+func readExample(t testing.TB, name string) string {
 	t.Helper()
-	text, err := os.ReadFile(filepath.Join("..", "examples", "envoy", name))
+	text, err := os.ReadFile(filepath.Join("..", "examples", name))
 	if err != nil {
 		t.Fatal(err)
 	}
 	return string(text)
 }
 
-// startEnvoy runs the example in front of an application, asking weir, and returns its URL.
-func startEnvoy(t *testing.T, program string, weir *testbed.Server) string {
+// edited swaps old text for new, in pairs.
+func edited(t testing.TB, text string, swaps ...string) string {
 	t.Helper()
-	app := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "app") }))
+	for i := 0; i < len(swaps); i += 2 {
+		if strings.Count(text, swaps[i]) != 1 {
+			t.Fatalf("the example must have %q once", swaps[i])
+		}
+	}
+	return strings.NewReplacer(swaps...).Replace(text)
+}
+
+// patientEnvoy is an example's configuration for a loaded machine, where a late verdict would be an error.
+func patientEnvoy(t testing.TB, example string) string {
+	return edited(t, readExample(t, example+"/envoy.yaml"), "timeout: 0.1s", "timeout: 60s", "timeout: 5s}", "timeout: 60s}")
+}
+
+func plainApp(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "app") }
+
+// startEnvoy runs a configuration with the examples' ports in front of handler, asking weir, and returns its URL.
+func startEnvoy(t testing.TB, config string, weir *testbed.Server, handler http.HandlerFunc) string {
+	t.Helper()
+	program, app := testbed.Need(t, "envoy"), httptest.NewServer(handler)
 	t.Cleanup(app.Close)
 	address := testbed.FreeAddress(t)
 	port := func(address string) string {
 		return "port_value: " + address[strings.LastIndexByte(address, ':')+1:] + "}"
 	}
-	swaps := []string{
-		port(":10000"), port(address),
-		port(":8081"), port(weir.GRPC),
-		port(":9000"), port(app.URL),
-		"timeout: 0.1s", "timeout: 60s", // On a loaded machine a late verdict would be an admission.
-	}
-	config := readEnvoyExample(t, "envoy.yaml")
-	for i := 0; i < len(swaps); i += 2 {
-		if strings.Count(config, swaps[i]) != 1 {
-			t.Fatalf("the example must have %q once", swaps[i])
-		}
-	}
-	path := testbed.WriteFile(t, filepath.Join(t.TempDir(), "envoy.yaml"), strings.NewReplacer(swaps...).Replace(config))
+	config = edited(t, config, port(":10000"), port(address), port(":8081"), port(weir.GRPC), port(":9000"), port(app.URL))
+	path := testbed.WriteFile(t, filepath.Join(t.TempDir(), "envoy.yaml"), config)
 	envoy := testbed.Run(t, nil, program, "-c", path, "--concurrency", "1", "--disable-hot-restart")
 	testbed.Eventually(t, "Envoy to listen", func() bool {
 		if envoy.Exited() {
@@ -59,8 +66,7 @@ func startEnvoy(t *testing.T, program string, weir *testbed.Server) string {
 
 func TestEnvoyExample(t *testing.T) {
 	t.Parallel()
-	program := testbed.Need(t, "envoy")
-	url := startEnvoy(t, program, testbed.Serve(t, "--policy", testbed.Policy(t, readEnvoyExample(t, "weir.yaml"))))
+	url := startEnvoy(t, patientEnvoy(t, "envoy"), testbed.Serve(t, "--policy", "../examples/envoy/weir.yaml"), plainApp)
 
 	// Neither odd bytes, size, a missing header nor another spelling of the path gets round the limit.
 	for name, header := range map[string][]string{
@@ -104,7 +110,7 @@ func TestEnvoyPageShowsTheExample(t *testing.T) {
 		t.Fatal(err)
 	}
 	for _, name := range []string{"weir.yaml", "envoy.yaml"} {
-		if !strings.Contains(string(page), "```yaml\n"+readEnvoyExample(t, name)+"```") {
+		if !strings.Contains(string(page), "```yaml\n"+readExample(t, "envoy/"+name)+"```") {
 			t.Errorf("docs/envoy.md does not show examples/envoy/%s as it is", name)
 		}
 	}

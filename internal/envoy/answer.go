@@ -3,6 +3,7 @@ package envoy
 import (
 	"math"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -11,6 +12,9 @@ import (
 	"github.com/weir/weir/policy"
 	"github.com/weir/weir/quota"
 )
+
+// delayHeader is the one by which Envoy's fault filter holds a request.
+const delayHeader = "x-envoy-fault-delay-request"
 
 // answer turns the decision into Envoy's response.
 func (t *trial) answer(to *rls.Response, inputs *ruleInputs) {
@@ -34,6 +38,14 @@ func (t *trial) answer(to *rls.Response, inputs *ruleInputs) {
 	}
 	if !d.Allowed {
 		refuse(to, d)
+	}
+	if d.Ticket != "" {
+		to.Metadata = append(to.Metadata, rls.Entry{Key: "ticket", Value: d.Ticket})
+	}
+	if d.Delay > 0 {
+		ms := strconv.FormatInt((d.Delay + time.Millisecond - 1).Milliseconds(), 10)
+		to.Metadata = append(to.Metadata, rls.Entry{Key: "delay_ms", Value: ms})
+		to.RequestHeaders = append(to.RequestHeaders, rls.Entry{Key: delayHeader, Value: ms})
 	}
 }
 
@@ -96,6 +108,12 @@ func refuse(to *rls.Response, d *weir.Decision) {
 func describe(s *rls.Status, o *weir.Outcome) {
 	s.Code, s.HasLimit, s.Remaining, s.ResetSeconds = rls.OK, true, saturate(o.Remaining), seconds(o.Reset)
 	s.Limit = LimitOf(o.Quota)
+	switch {
+	case o.Reason == weir.Banned:
+		s.Limit.RequestsPerUnit = 0
+	case o.Quota.Algorithm == quota.Leases:
+		s.Limit = rls.Limit{RequestsPerUnit: saturate(o.Quota.Limit)} // Slots are not a rate, so they have no unit.
+	}
 	s.Limit.Name = o.Rule.Name
 	if o.Over {
 		s.Code = rls.OverLimit

@@ -1,7 +1,6 @@
 package envoy
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -10,7 +9,6 @@ import (
 	"github.com/weir/weir/internal/envoy/rls"
 	"github.com/weir/weir/internal/normal"
 	"github.com/weir/weir/policy"
-	"github.com/weir/weir/quota"
 )
 
 const ipName = "ip"
@@ -18,74 +16,49 @@ const ipName = "ip"
 // ask turns Envoy's request into the engine's.
 func (t *trial) ask(from *rls.Request, p *policy.Policy) error {
 	r := &t.request
-	r.Action, r.Costs, r.Also = "", r.Costs[:0], r.Also[:0]
+	r.Costs, r.Also, r.Limits = r.Costs[:0], r.Also[:0], r.Limits[:0]
 	r.Attributes = append(r.Attributes[:0], weir.Attribute{Name: "domain", Value: from.Domain})
-	t.given, t.ends = t.given[:0], t.ends[:0]
+	t.given, t.ends, t.units, t.marks = t.given[:0], t.ends[:0], t.units[:0], marks{}
 	for i := range from.Descriptors {
 		start := len(t.given)
-		if err := t.readDescriptor(from, &from.Descriptors[i]); err != nil {
+		if err := t.readDescriptor(&from.Descriptors[i]); err != nil {
 			return fmt.Errorf("%w: descriptor %d: %w", weir.ErrInvalid, i+1, err)
 		}
 		t.ends = append(t.ends, len(t.given))
 		t.merge(t.given[start:], p)
 	}
-	return nil
+	if err := t.marks.apply(r); err != nil {
+		return fmt.Errorf("%w: %w", weir.ErrInvalid, err)
+	}
+	return t.readCosts(from)
 }
 
-// readDescriptor adds d's attributes to given, and its action and cost to the request.
-func (t *trial) readDescriptor(from *rls.Request, d *rls.Descriptor) (err error) {
-	unit := ""
+// readDescriptor sorts d's entries into given, units and marks, and notes its limit.
+func (t *trial) readDescriptor(d *rls.Descriptor) (err error) {
+	unit, start := "", len(t.given)
 	for _, e := range d.Entries {
-		switch e.Key {
-		case "remote_address", ipName:
+		switch {
+		case e.Key == "remote_address" || e.Key == ipName:
 			// The engine refuses what is not an address, and then Envoy would skip every rule.
 			if addr, _ := normal.Address(e.Value); addr.IsValid() {
 				t.given = append(t.given, weir.Attribute{Name: ipName, Value: e.Value})
 			}
-		case "weir.unit":
+		case e.Key == "weir.unit":
 			err = setOnce(&unit, e)
-		case "weir.action":
-			err = setOnce(&t.request.Action, e)
-		default:
-			if strings.HasPrefix(e.Key, "weir.") {
-				err = fmt.Errorf("unknown entry %.64q; Weir's own are weir.action and weir.unit", e.Key)
-			} else if e.Value != "" {
-				t.given = append(t.given, weir.Attribute{Name: e.Key, Value: e.Value})
-			}
+		case strings.HasPrefix(e.Key, "weir."):
+			err = t.marks.read(e)
+		case e.Value != "":
+			t.given = append(t.given, weir.Attribute{Name: e.Key, Value: e.Value})
 		}
 		if err != nil {
 			return err
 		}
 	}
-	hits := from.Hits(d)
-	switch {
-	case d.IsNegativeHits:
-		return fmt.Errorf("is_negative_hits is set; a cost must be from 0 to %d", int64(quota.MaxAmount))
-	case hits > quota.MaxAmount:
-		return fmt.Errorf("hits_addend is %d; the most is %d", hits, int64(quota.MaxAmount))
+	t.units = append(t.units, unit)
+	if d.HasLimit {
+		t.addLimit(d.Limit, unit, t.given[start:])
 	}
-	t.charge(cmp.Or(unit, policy.Requests), int64(hits))
 	return nil
-}
-
-func setOnce(to *string, e rls.Entry) error {
-	if *to != "" && e.Value != "" && *to != e.Value {
-		return fmt.Errorf("%s is both %.64q and %.64q", e.Key, *to, e.Value)
-	}
-	*to = cmp.Or(*to, e.Value)
-	return nil
-}
-
-// charge keeps the largest amount of each unit: descriptors describe one request, not several.
-func (t *trial) charge(unit string, amount int64) {
-	costs := t.request.Costs
-	for i := range costs {
-		if costs[i].Unit == unit {
-			costs[i].Amount = max(costs[i].Amount, amount)
-			return
-		}
-	}
-	t.request.Costs = append(costs, weir.Cost{Unit: unit, Amount: amount})
 }
 
 // merge adds a descriptor's attributes to the request. If it gives some of them

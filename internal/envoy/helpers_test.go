@@ -5,11 +5,15 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
+	"strconv"
 	"strings"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	commonv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/common/ratelimit/v3"
 	rlsv3 "github.com/envoyproxy/go-control-plane/envoy/service/ratelimit/v3"
+	typev3 "github.com/envoyproxy/go-control-plane/envoy/type/v3"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/test/bufconn"
@@ -64,14 +68,21 @@ func start(t *testing.T, text string, judges ...Judge) *rig {
 }
 
 // request reads descriptors such as "user=ann plan=free +5", where +5 is hits_addend.
+// With -5 it is negative, and @7/2m is a limit of 7 in two minutes.
 func request(descriptors ...string) *rlsv3.RateLimitRequest {
 	r := &rlsv3.RateLimitRequest{Domain: "shop"}
 	for _, text := range descriptors {
 		d := new(commonv3.RateLimitDescriptor)
 		for word := range strings.FieldsSeq(text) {
-			var hits uint64
-			if _, err := fmt.Sscanf(word, "+%d", &hits); err == nil {
-				d.HitsAddend = wrapperspb.UInt64(hits)
+			if hits, err := strconv.ParseUint(word[1:], 10, 64); err == nil {
+				d.HitsAddend, d.IsNegativeHits = wrapperspb.UInt64(hits), word[0] == '-'
+				continue
+			}
+			var limit, minutes uint32
+			if _, err := fmt.Sscanf(word, "@%d/%dm", &limit, &minutes); err == nil {
+				d.Limit = &commonv3.RateLimitDescriptor_RateLimitOverride{
+					RequestsPerUnit: limit, Unit: typev3.RateLimitUnit_MINUTE, UnitMultiplier: wrapperspb.UInt32(minutes),
+				}
 				continue
 			}
 			key, value, _ := strings.Cut(word, "=")
@@ -109,4 +120,27 @@ func (r *rig) expect(request *rlsv3.RateLimitRequest, want string) *rlsv3.RateLi
 		r.t.Errorf("\n got %s\nwant %s", got, want)
 	}
 	return response
+}
+
+// play runs steps in virtual time, one on a line: a time to wait, or descriptors joined
+// by "|" and the response. TICKET stands for a weir.ticket entry with the latest ticket.
+func play(t *testing.T, policy, steps string) {
+	synctest.Test(t, func(t *testing.T) {
+		r, ticket := start(t, policy), ""
+		for step := range strings.SplitSeq(strings.TrimSpace(steps), "\n") {
+			descriptors, want, _ := strings.Cut(strings.TrimSpace(step), " -> ")
+			if wait, err := time.ParseDuration(descriptors); err == nil {
+				time.Sleep(wait)
+				continue
+			}
+			call := request(strings.Split(strings.ReplaceAll(descriptors, "TICKET", "weir.ticket="+ticket), "|")...)
+			if want == "error" {
+				if _, err := r.try(call); err == nil {
+					t.Errorf("%s got no error", descriptors)
+				}
+			} else if issued := r.expect(call, want).DynamicMetadata.GetFields()["ticket"]; issued != nil {
+				ticket = issued.GetStringValue()
+			}
+		}
+	})
 }

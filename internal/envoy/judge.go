@@ -1,7 +1,10 @@
 package envoy
 
 import (
+	"cmp"
 	"context"
+	"errors"
+	"fmt"
 	"sync"
 	"sync/atomic"
 
@@ -23,6 +26,9 @@ type trial struct {
 	// given holds the attributes of each descriptor in turn; ends says where each one's end.
 	given []weir.Attribute
 	ends  []int
+	// units has each descriptor's weir.unit, if any.
+	units []string
+	marks marks
 	// keys has the key of each outcome, if the request repeats an attribute.
 	keys []string
 }
@@ -36,14 +42,30 @@ func (j *policyJudge) Judge(ctx context.Context, request *rls.Request, response 
 	if err := t.ask(request, inputs.policy); err != nil {
 		return true, err
 	}
+	if t.marks.ticket != "" {
+		return true, j.finish(ctx, t)
+	}
 	if err := j.engine.Decide(ctx, &t.request, &t.decision); err != nil {
 		return true, err
+	}
+	if t.decision.Ticket != "" && ctx.Err() != nil {
+		// Envoy has stopped listening, so the ticket would never come back to free its slots.
+		return true, cmp.Or(t.decision.Finish(ctx, weir.Result{}), ctx.Err())
 	}
 	if outcomes := t.decision.Rules; len(outcomes) > 0 && inputs.of(outcomes[0].Rule) == nil {
 		inputs = j.inputs() // the policy has just been reloaded
 	}
 	t.answer(response, inputs)
 	return true, nil
+}
+
+// finish settles the call's ticket.
+func (j *policyJudge) finish(ctx context.Context, t *trial) error {
+	err := j.engine.Finish(ctx, t.marks.ticket, weir.Result{Status: t.marks.httpStatus(), Costs: t.request.Costs})
+	if errors.Is(err, weir.ErrUnknownTicket) {
+		return fmt.Errorf("%w: %w", weir.ErrInvalid, err)
+	}
+	return err
 }
 
 // ruleInputs names the attributes that each rule of a policy reads.

@@ -10,7 +10,6 @@ import (
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
-	"time"
 
 	commonv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/common/ratelimit/v3"
 	rlsv3 "github.com/envoyproxy/go-control-plane/envoy/service/ratelimit/v3"
@@ -26,7 +25,6 @@ import (
 const perUser = "rules: [{name: u, by: [user], limit: 2/1m}]"
 
 func TestTimelines(t *testing.T) {
-	// A step is descriptors joined by "|" and the response, or a time to wait.
 	for name, c := range map[string]struct{ policy, steps string }{
 		"a wait is rounded up, and works": {perUser, `
 			user=ann -> OK: OK u 2/MINUTE left=1 reset=60
@@ -82,19 +80,7 @@ func TestTimelines(t *testing.T) {
 		"what is not an address skips no other rule": {perUser, `
 			remote_address=unknown|ip=1.2.3|user=ann -> OK: OK | OK | OK u 2/MINUTE left=1 reset=60`},
 	} {
-		t.Run(name, func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) {
-				r := start(t, c.policy)
-				for step := range strings.SplitSeq(strings.TrimSpace(c.steps), "\n") {
-					descriptors, want, _ := strings.Cut(strings.TrimSpace(step), " -> ")
-					if wait, err := time.ParseDuration(descriptors); err == nil {
-						time.Sleep(wait)
-					} else {
-						r.expect(request(strings.Split(descriptors, "|")...), want)
-					}
-				}
-			})
-		})
+		t.Run(name, func(t *testing.T) { play(t, c.policy, c.steps) })
 	}
 }
 
@@ -150,8 +136,8 @@ func (r *rig) raw(wire []byte) (*rlsv3.RateLimitResponse, error) {
 func TestBadRequestsChangeNothing(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := start(t, perUser)
-		noDomain, negative := request("user=ann"), request("user=ann")
-		noDomain.Domain, negative.Descriptors[0].IsNegativeHits = "", true
+		noDomain := request("user=ann")
+		noDomain.Domain = ""
 		var tags strings.Builder
 		for i := range weir.MaxVariants + 2 {
 			fmt.Fprintf(&tags, "tag=%d ", i)
@@ -161,9 +147,12 @@ func TestBadRequestsChangeNothing(t *testing.T) {
 			"descriptor list must not be empty": request(),
 			"more than 64 descriptors":          request(slices.Repeat([]string{"user=ann"}, rls.MaxDescriptors+1)...),
 			"more than 255 descriptor entries":  request("user=ann", strings.Repeat("x=y ", rls.MaxEntries)),
-			"is_negative_hits":                  negative,
+			"both charged and":                  request("user=ann +1", "-1"),
+			"write ticket or settle":            request("user=ann weir.finish=later"),
+			"has no weir.ticket":                request("user=ann weir.status=200"),
+			"the ticket is unknown":             request("user=ann weir.ticket=w1.AAAA"),
 			"descriptor 2: hits_addend is 1844": request("user=ann", "+18446744073709551615"),
-			`unknown entry "weir.settle"`:       request("user=ann weir.settle=1"),
+			`unknown entry "weir.setle"`:        request("user=ann weir.setle=1"),
 			`weir.unit is both "a" and "b"`:     request("user=ann weir.unit=a weir.unit=b"),
 			`weir.action is both "a" and "b"`:   request("user=ann weir.action=a", "weir.action=b"),
 			"attribute tag has 65537 bytes":     request("user=ann tag=" + strings.Repeat("x", weir.MaxAttributeBytes+1)),

@@ -128,7 +128,7 @@ func (j *Judge) match(t *trial, d *domain, request *rls.Request) (err error) {
 const overrideName = "limit_override"
 
 func (j *Judge) override(d *domain, o rls.Override) (*Rule, error) {
-	seconds := o.Unit.Seconds() * int64(max(o.UnitMultiplier, 1))
+	seconds := o.Seconds()
 	if seconds == 0 || seconds > int64(quota.MaxPeriod/time.Second) {
 		return nil, fmt.Errorf("%w: a descriptor's limit needs a known unit, and a period of at most 10 years", weir.ErrInvalid)
 	}

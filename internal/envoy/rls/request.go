@@ -60,6 +60,9 @@ type Override struct {
 	HasUnitMultiplier bool
 }
 
+// Seconds is the length of o's window, or 0 if its unit is unknown.
+func (o Override) Seconds() int64 { return o.Unit.Seconds() * int64(max(o.UnitMultiplier, 1)) }
+
 // Hits is what d, one of r's descriptors, costs. Zero asks for a check only.
 func (r *Request) Hits(d *Descriptor) uint64 {
 	if d.HasHitsAddend {

@@ -14,6 +14,8 @@ type Response struct {
 	Statuses []Status
 	// Headers are added to the response that Envoy's client gets.
 	Headers []Entry
+	// RequestHeaders are added to the request that Envoy passes on.
+	RequestHeaders []Entry
 	// Metadata is the dynamic metadata, a struct of strings.
 	Metadata []Entry
 	// MoreMetadata is an encoded google.protobuf.Struct whose fields join Metadata's.
@@ -74,7 +76,8 @@ func (u Unit) Seconds() int64 {
 
 // Reset makes r an OK with so many statuses, all OK, and keeps its memory.
 func (r *Response) Reset(descriptors int) {
-	r.Code, r.Headers, r.Metadata, r.MoreMetadata = OK, r.Headers[:0], r.Metadata[:0], r.MoreMetadata[:0]
+	r.Code, r.Headers, r.RequestHeaders = OK, r.Headers[:0], r.RequestHeaders[:0]
+	r.Metadata, r.MoreMetadata = r.Metadata[:0], r.MoreMetadata[:0]
 	r.Statuses = slices.Grow(r.Statuses[:0], descriptors)[:descriptors]
 	for i := range r.Statuses {
 		r.Statuses[i] = Status{Code: OK}
@@ -87,10 +90,7 @@ func (r *Response) Append(b []byte) []byte {
 	for i := range r.Statuses {
 		b = r.Statuses[i].append(b)
 	}
-	for _, h := range r.Headers {
-		header, start := begin(b, 3)
-		b = finish(appendString(appendString(header, 1, h.Key), 2, h.Value), start)
-	}
+	b = appendHeaders(appendHeaders(b, 3, r.Headers), 4, r.RequestHeaders)
 	if len(r.Metadata)+len(r.MoreMetadata) == 0 {
 		return b
 	}
@@ -102,6 +102,14 @@ func (r *Response) Append(b []byte) []byte {
 		b = finish(finish(appendString(value, 3, m.Value), valueStart), fieldStart)
 	}
 	return finish(b, start)
+}
+
+func appendHeaders(b []byte, field byte, headers []Entry) []byte {
+	for _, h := range headers {
+		header, start := begin(b, field)
+		b = finish(appendString(appendString(header, 1, h.Key), 2, h.Value), start)
+	}
+	return b
 }
 
 func (s *Status) append(b []byte) []byte {

@@ -91,7 +91,7 @@ func FuzzAppend(f *testing.F) {
 		r := Response{
 			Code:     OverLimit,
 			Statuses: []Status{{Code: OK}, {OverLimit, true, Limit{text, n, Week, multiplier}, n / 2, seconds}},
-			Headers:  []Entry{{"Retry-After", "1"}, {text, text}},
+			Headers:  []Entry{{"Retry-After", "1"}, {text, text}}, RequestHeaders: []Entry{{"delay", text}},
 			Metadata: []Entry{{"rule", text}, {"reason", ""}},
 		}
 		limit := &rlsv3.RateLimitResponse_RateLimit{Name: text, RequestsPerUnit: n, Unit: rlsv3.RateLimitResponse_RateLimit_WEEK}
@@ -105,6 +105,7 @@ func FuzzAppend(f *testing.F) {
 				{Code: rlsv3.RateLimitResponse_OVER_LIMIT, CurrentLimit: limit, LimitRemaining: n / 2, DurationUntilReset: &durationpb.Duration{Seconds: seconds}},
 			},
 			ResponseHeadersToAdd: []*corev3.HeaderValue{{Key: "Retry-After", Value: "1"}, {Key: text, Value: text}},
+			RequestHeadersToAdd:  []*corev3.HeaderValue{{Key: "delay", Value: text}},
 			DynamicMetadata: &structpb.Struct{Fields: map[string]*structpb.Value{
 				"rule": structpb.NewStringValue(text), "reason": structpb.NewStringValue(""),
 			}},
