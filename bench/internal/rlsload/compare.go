@@ -9,17 +9,17 @@ import (
 )
 
 const (
-	warmUp = time.Second
-	// round is long enough to hold several collections and a save of the state.
-	round = time.Second
+	warmUp = 500 * time.Millisecond
+	// round is long enough that most hold a collection and a save of the state.
+	round = 750 * time.Millisecond
 )
 
 // Server is one contender.
 type Server struct {
 	Name, Addr string
 	Process    *child.Process
-	// Store is the process that keeps the tallies, if that is another one.
-	Store *child.Process
+	// StoreCPU reads the processor time of whatever else keeps the tallies, if anything does.
+	StoreCPU func() time.Duration
 }
 
 // figures are the results of one server, by unit, with one value for each round.
@@ -44,9 +44,7 @@ func Compare(b *testing.B, load Load, servers ...Server) {
 	b.ReportMetric(0, "ns/op")
 	for i, s := range servers {
 		for unit, values := range results[i] {
-			if slices.Max(values) > 0 {
-				b.ReportMetric(median(values), s.Name+"-"+unit)
-			}
+			b.ReportMetric(median(values), s.Name+"-"+unit)
 		}
 		for unit, name := range map[string]string{"cpu-µs": "cpu", "store-µs": "store", "p99-µs": "p99"} {
 			ratios := slices.Clone(results[0][unit])
@@ -64,8 +62,8 @@ func Compare(b *testing.B, load Load, servers ...Server) {
 // measure adds one round to f.
 func (s Server) measure(tb testing.TB, c *client, d time.Duration, f figures) {
 	cpu := func() (all, store time.Duration) {
-		if s.Store != nil {
-			store = s.Store.CPU(tb)
+		if s.StoreCPU != nil {
+			store = s.StoreCPU()
 		}
 		return s.Process.CPU(tb) + store, store
 	}
@@ -80,11 +78,13 @@ func (s Server) measure(tb testing.TB, c *client, d time.Duration, f figures) {
 	calls := float64(len(latencies))
 	add := func(unit string, v float64) { f[unit] = append(f[unit], v) }
 	add("cpu-µs", micros(all-allBefore)/calls)
-	if s.Store != nil {
+	if s.StoreCPU != nil {
 		add("store-µs", micros(store-storeBefore)/calls)
 	}
+	if share := float64(refused) / calls; share < c.load.Refused || c.load.Refused == 0 && refused > 0 {
+		tb.Fatalf("%s refused %d of %.0f calls, so it is not doing the same work", s.Name, refused, calls)
+	}
 	add("calls/s", calls/elapsed.Seconds())
-	add("refused-%", 100*float64(refused)/calls)
 	add("p50-µs", micros(latencies[len(latencies)/2]))
 	add("p99-µs", micros(latencies[len(latencies)*99/100]))
 }

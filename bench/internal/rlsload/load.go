@@ -39,6 +39,8 @@ type Load struct {
 	Rate int
 	// Timeout, if set, is sent as each call's deadline, as Envoy does.
 	Timeout time.Duration
+	// Refused is the least share of calls that a server must refuse. With 0 it may refuse none.
+	Refused float64
 }
 
 // script is a load's requests, framed as gRPC messages, and their order.
