@@ -4,6 +4,10 @@
 # Each application (*/test) has the middleware mounted under /app, and serves:
 #   /app/action   checks the action "export", with ?cost and ?peek; first it reports ?as, and blocks for ?busy ms
 #   /app/stream   sends a line, and another once /app/ is requested
+#   /app/work     checks ?action; with ?drip, streams for ever; with ?late, sends a line first; with ?lose, finishes its
+#                 own ticket and waits to be told; then takes ?busy ms, reports ?tokens and ?outcome, and
+#                 raises with ?crash or replies with ?status
+#   /job          takes, renews, waits for and finishes the slot of the action "job", and lists the answers
 #   /app/ws       a WebSocket that says hello (not in Flask)
 #   /app/fork     makes checks in a parent and its child at once (Flask and Rack)
 #   /app/...      says whether the decision was degraded, and whether it saw X-Bypass
@@ -12,7 +16,9 @@
 #
 # Each run has a host of its own, and so fresh tallies. In a step, HOST stands for that host and PAD for
 # `pad` letters; header lines take Go's escapes; `json` lists some fields of the body; `sets` gives the
-# start of response headers, or "" for one that must be absent.
+# start of response headers, or "" for one that must be absent. `used: ACTION=N` is a step that waits
+# until the first rule of that action has N used, since a request is finished after its response; `again`
+# repeats a step until it passes; `takes` is the least time that it may take.
 
 policy: |
   trusted_proxies: [127.0.0.2]
@@ -21,6 +27,7 @@ policy: |
     user: {header: X-User}
     key: {from: [{header: X-Key}, {query: key}, {cookie: key}]}
     plan: {}
+    kind: {query: kind}
   exempt:
     - {name: monitor, header: X-Bypass, secret_env: BYPASS_SECRET}
   block:
@@ -40,6 +47,14 @@ policy: |
     - {name: two, action: two, by: [host, user], limit: 2/1h}
     - {name: pair, action: pair, limit: 2/1h}
     - {name: tokens, action: chat, by: [host], unit: tokens, limit: 1000/1h}
+    - {name: job, action: job, by: [host], concurrency: 1, lease: 10m}
+    - {name: slot, action: slot, by: [host], concurrency: 1, lease: 10m}
+    - {name: attempts, action: attempt, by: [host], limit: 2/1h, count_on: 401, ban: 1h}
+    - {name: estimate, action: estimate, by: [host], unit: tokens, cost: 100, limit: 1000/1h}
+    - {name: fleeting, action: fleeting, by: [host], concurrency: 1, lease: 300ms}
+    - {name: one_at_once, when: 'kind == "slot"', by: [host], concurrency: 1, lease: 10m}
+    - {name: renewed, when: 'kind == "brief"', by: [host], concurrency: 1, lease: 2s}
+    - {name: paced, when: 'kind == "paced"', by: [host], limit: 9/1h, soft: 1, max_delay: 150ms}
 
 cases:
   one tally, refused at exactly the limit:
@@ -138,6 +153,44 @@ cases:
       json: {violated-policies: [exports]}
     - {send: "GET /app/action?cost=2", headers: ["X-User: bob"], status: 200}
     - {send: "GET /app/action?cost=2&as=bob", headers: ["X-User: eve"], status: 429}
+
+  only failures stay counted, and they bring a ban:
+    - {send: "GET /app/work?action=attempt", status: 200}
+    - {used: attempt=0}
+    - {send: "GET /app/work?action=attempt&status=401", status: 401}
+    - {used: attempt=1}
+    - {send: "GET /app/work?action=attempt&outcome=401", status: 200}
+    - {send: POST /check, body: '{"action": "attempt", "peek": true, "attributes": {"host": "HOST"}}', status: 200, json: {reason: banned}, again: true}
+    - send: GET /app/work?action=attempt
+      status: 403
+      json: {type: "https://iana.org/assignments/http-problem-types#abnormal-usage-detected", violated-policies: [attempts]}
+
+  the real cost replaces the estimate, also after a streamed body:
+    - {send: "GET /app/work?action=estimate&tokens=7", status: 200}
+    - {used: estimate=7}
+    - {send: "GET /app/work?action=estimate&late&busy=30&tokens=20", status: 200}
+    - {used: estimate=27}
+    - {send: "GET /app/work?action=estimate&tokens=3&crash", status: 500}
+    - {used: estimate=30}
+
+  a slot comes back after a crash or a wrong cost:
+    - {send: "GET /app/work?action=slot&crash", status: 500}
+    - {used: slot=0}
+    - {send: "GET /app/work?action=slot&tokens=-1", status: 200}
+    - {used: slot=0}
+    - {send: "GET /app/work?kind=slot&crash", status: 500}
+    - {send: "GET /app/work?kind=slot", status: 200, again: true}
+
+  a handler is told that its slot is lost:
+    - {send: "GET /app/work?action=fleeting&lose", status: 200}
+
+  a request past a soft limit is held:
+    - {send: "GET /app/x?kind=paced", status: 200}
+    - {send: "GET /app/x?kind=paced", status: 200}
+    - {send: "GET /app/x?kind=paced", status: 200, takes: 140ms}
+
+  a job waits for its slot:
+    - {send: GET /job, status: 200, json: {answers: [done, over_limit, invalid, done, gone]}}
 
   the plain check:
     - send: POST /check

@@ -15,6 +15,7 @@ import (
 	"sync/atomic"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/goccy/go-yaml"
 
@@ -35,6 +36,9 @@ type clientStep struct {
 	Pad, Status      int
 	JSON             map[string]any
 	Sets             map[string]string
+	Used             string
+	Again            bool
+	Takes            time.Duration
 }
 
 func readClientCases(t *testing.T) (c clientCases) {
@@ -133,10 +137,27 @@ func (a clientApp) open(t *testing.T, host string, s clientStep) net.Conn {
 // play sends a step's request, and checks the reply.
 func (a clientApp) play(t *testing.T, host string, s clientStep) {
 	t.Helper()
+	if action, used, ok := strings.Cut(s.Used, "="); ok {
+		body := fmt.Sprintf(`{"action": %q, "peek": true, "attributes": {"host": "HOST"}}`, action)
+		s = clientStep{Send: "POST /check", Body: body, Status: 200, JSON: map[string]any{"used": used}, Again: true}
+	}
+	fault := a.try(t, host, s)
+	for deadline := time.Now().Add(testbed.Patience); fault != "" && s.Again && time.Now().Before(deadline); fault = a.try(t, host, s) {
+		time.Sleep(10 * time.Millisecond)
+	}
+	if fault != "" {
+		t.Error(fault)
+	}
+}
+
+// try plays a step once, and says what is wrong with the reply.
+func (a clientApp) try(t *testing.T, host string, s clientStep) (fault string) {
+	t.Helper()
+	began := time.Now()
 	conn := a.open(t, host, s)
 	defer conn.Close()
 	reply := readReply(t, conn)
-	wrong := reply.Status != s.Status
+	wrong := reply.Status != s.Status || time.Since(began) < s.Takes
 	for name, want := range s.Sets {
 		got := reply.Header.Values(name)
 		wrong = wrong || len(got) != min(len(want), 1) || !strings.HasPrefix(reply.Header.Get(name), want)
@@ -147,6 +168,7 @@ func (a clientApp) play(t *testing.T, host string, s clientStep) {
 		wrong = wrong || fmt.Sprint(fields[name]) != fmt.Sprint(want)
 	}
 	if wrong {
-		t.Errorf("%s: step %+v\ngot %d %v\n%.500s", a.name, s, reply.Status, reply.Header, reply.Body)
+		return fmt.Sprintf("%s: step %+v\ngot %d %v\n%.500s", a.name, s, reply.Status, reply.Header, reply.Body)
 	}
+	return ""
 }

@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/weir/weir/internal/testbed"
 )
@@ -71,6 +72,36 @@ func TestClients(t *testing.T) {
 		if first != "first\n" || string(rest) != "second\n" || response.Header.Get("RateLimit") == "" {
 			t.Errorf("got %q, then %q, under %v", first, rest, response.Header)
 		}
+	})
+
+	t.Run("a stream's slot outlasts its lease, and not its client", func(t *testing.T) {
+		var hosts []string
+		var conns []net.Conn
+		for _, app := range apps {
+			host := freshHost()
+			conn := app.open(t, host, clientStep{Send: "GET /app/work?kind=brief&action=slot&drip"})
+			must(http.ReadResponse(bufio.NewReader(conn), nil))
+			hosts, conns = append(hosts, host), append(conns, conn)
+		}
+		time.Sleep(2200 * time.Millisecond)
+		for i, app := range apps {
+			app.play(t, hosts[i], clientStep{Send: "GET /app/x?kind=brief", Status: 429})
+			app.play(t, hosts[i], clientStep{Used: "slot=1"})
+			_ = conns[i].Close()
+		}
+		for i, app := range apps {
+			app.play(t, hosts[i], clientStep{Used: "slot=0"})
+		}
+	})
+
+	eachClientApp(t, apps, "hanging up hides no cost", func(t *testing.T, app clientApp, host string) {
+		conn := app.open(t, host, clientStep{Send: "GET /app/work?action=estimate&busy=100&tokens=700"})
+		testbed.Eventually(t, "the check", func() bool {
+			return !strings.Contains(testbed.Fetch(t, "POST", "http://"+s.HTTP+"/v1/check",
+				`{"action": "estimate", "peek": true, "attributes": {"host": "`+host+`"}}`, "Weir-Token", clientToken).Body, `"used":0`)
+		})
+		_ = conn.Close()
+		app.play(t, host, clientStep{Used: "estimate=700"})
 	})
 
 	eachClientApp(t, []clientApp{apps[0], apps[1], apps[3]}, "WebSocket", func(t *testing.T, app clientApp, host string) {

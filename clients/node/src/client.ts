@@ -3,6 +3,7 @@ import { parse, unjudged, type Decision } from "./decision";
 import { Transport, type Reply } from "./transport";
 
 const MAX_BODY_BYTES = 1 << 20;
+const MAX_WAIT_MS = 86_400_000;
 const LOG_EVERY_MS = 10_000;
 
 export type Attributes = Record<string, string | number | null | undefined>;
@@ -18,7 +19,25 @@ export interface Check {
   peek?: boolean;
   /** A raw HTTP request, as the HTTP API takes it. */
   request?: object;
+  /** How long to stand in line for a slot. */
+  waitMs?: number;
+  /** Names a job, so that it is not taken for a duplicate of itself. */
+  holder?: string;
+  /** "never" asks for no ticket, and so takes no slot. */
+  finish?: "ticket" | "never";
 }
+
+/** How a request or a job ended. */
+export interface Result {
+  status?: number;
+  /** What it really cost. A unit that is left out keeps its estimate. */
+  cost?: Check["cost"];
+  /** The client left or the work crashed, so that the status refunds nothing. */
+  aborted?: boolean;
+}
+
+/** What came of presenting a ticket. It is "gone" if it is unknown, has expired, is settled or has lost its slot. */
+export type Answer = "done" | "gone" | "invalid" | "unavailable";
 
 export interface Options {
   /** Default: http://127.0.0.1:8080. */
@@ -58,10 +77,22 @@ export class Client {
     this.#log = log;
   }
 
-  /** Judges a request, and charges it if it is admitted. */
-  async check(check: Check = {}): Promise<Decision> {
-    const reply = await this.#call("/v1/check", check);
-    return parse(reply) ?? this.#failure(reply);
+  /** Judges a request, and charges it if it is admitted. A ticket in the decision has to be finished. */
+  async check({ waitMs, ...check }: Check = {}): Promise<Decision> {
+    const wait = waitMs && Math.ceil(waitMs);
+    const reply = await this.#call("/v1/check", { ...check, wait_ms: wait }, wait);
+    // A job that waits has a hard cap, so silence never admits it.
+    return parse(reply) ?? this.#failure(reply, wait ? 503 : this.#outageStatus);
+  }
+
+  /** Settles a ticket, once. It never rejects. */
+  finish(ticket: string, result: Result = {}): Promise<Answer> {
+    return this.#present("/v1/finish", { ...result, ticket });
+  }
+
+  /** Extends a ticket and its leases. It never rejects. */
+  renew(ticket: string): Promise<Answer> {
+    return this.#present("/v1/renew", { ticket });
   }
 
   /** Has the server compare `authenticated` with its own view of `request`. It spends nothing. */
@@ -75,32 +106,49 @@ export class Client {
     this.#transport.close();
   }
 
+  async #present(path: string, fields: Result & { ticket: string }): Promise<Answer> {
+    // Only a value that JSON cannot hold, such as a bigint, makes a call throw.
+    const reply = await this.#call(path, fields).catch((error: unknown) => ({ status: 400, headers: {}, body: String(error) }));
+    if (reply.status === 204) return "done";
+    if (reply.status === 409 || reply.status === 410) return "gone";
+    const answer = reply.status === 400 || reply.status === 413 ? "invalid" : "unavailable";
+    this.#complain(answer, reply);
+    return answer;
+  }
+
   /** A call that gets no reply has status 0. */
-  async #call(path: string, check: Check): Promise<Reply> {
+  async #call(path: string, check: Check & { wait_ms?: number }, waitMs = 0): Promise<Reply> {
     const fields = { ...check, attributes: texts(check.attributes), authenticated: texts(check.authenticated) };
     // NaN would be written as null, which is the default cost.
     const text = JSON.stringify(fields, (_, value: unknown) => (typeof value === "number" && !isFinite(value) ? String(value) : value));
     const body = Buffer.from(text);
     // The server hangs up on such a body, which would pass for an outage.
     if (body.length > MAX_BODY_BYTES) return { status: 413, headers: {}, body: "the call is too large" };
-    return this.#transport.post(path, body).catch((error: unknown) => ({ status: 0, headers: {}, body: String(error) }));
+    return this.#transport.post(path, body, Math.min(Math.max(waitMs, 0), MAX_WAIT_MS) || 0).catch((error: unknown) => ({ status: 0, headers: {}, body: String(error) }));
   }
 
-  #failure({ status, body }: Reply): Decision {
-    const cause = `${status || "failed"} ${JSON.stringify(body.slice(0, 300))}`;
+  #failure(reply: Reply, outageStatus = this.#outageStatus): Decision {
+    const { status } = reply;
     if ((status >= 300 && status < 400) || [401, 403, 404, 405].includes(status)) {
-      throw new ConfigurationError(`weir: check the token and the URL: ${cause}`);
+      throw new ConfigurationError(`weir: check the token and the URL: ${cause(reply)}`);
     }
     // What a client can provoke must never earn it the outage's verdict.
     const invalid = status >= 400 && status < 500 && status !== 408 && status !== 429;
-    const decision = invalid ? unjudged(status, "invalid") : unjudged(this.#outageStatus, "unavailable");
-    const now = performance.now();
-    if (now >= (this.#quietUntil.get(decision.reason) ?? 0)) {
-      this.#quietUntil.set(decision.reason, now + LOG_EVERY_MS);
-      this.#log(`weir: ${decision.reason}: ${cause}`);
-    }
+    const decision = invalid ? unjudged(status, "invalid") : unjudged(outageStatus, "unavailable");
+    this.#complain(decision.reason, reply);
     return decision;
   }
+
+  #complain(reason: string, reply: Reply): void {
+    const now = performance.now();
+    if (now < (this.#quietUntil.get(reason) ?? 0)) return;
+    this.#quietUntil.set(reason, now + LOG_EVERY_MS);
+    this.#log(`weir: ${reason}: ${cause(reply)}`);
+  }
+}
+
+function cause({ status, body }: Reply): string {
+  return `${status || "failed"} ${JSON.stringify(body.slice(0, 300))}`;
 }
 
 function texts(attributes?: Attributes | null): object | undefined {

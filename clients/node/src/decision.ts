@@ -13,6 +13,7 @@ export interface Outcome {
   burst?: number;
   unit?: string;
   key?: string;
+  concurrent?: boolean;
 }
 
 export interface Decision {
@@ -23,6 +24,12 @@ export interface Decision {
   reason: string;
   rule?: string;
   retryAfterMs?: number;
+  /** How long to hold an admitted request, which is past a soft limit. */
+  delayMs?: number;
+  /** Stands for what the request holds, until it is finished. */
+  ticket?: string;
+  /** How long its slots last unless they are renewed. */
+  leaseMs?: number;
   /** The verdict does not rest on the true tally. */
   degraded: boolean;
   rules: Outcome[];
@@ -39,7 +46,7 @@ export function unjudged(status: number, reason: "invalid" | "unavailable"): Dec
 
 /** The decision in a reply, if it holds one. */
 export function parse({ status, headers, body }: Reply): Decision | undefined {
-  let fields: (Partial<Decision> & { retry_after_ms?: number }) | null;
+  let fields: (Partial<Decision> & { retry_after_ms?: number; delay_ms?: number; lease_ms?: number }) | null;
   try {
     fields = JSON.parse(body) as typeof fields;
   } catch {
@@ -47,15 +54,19 @@ export function parse({ status, headers, body }: Reply): Decision | undefined {
   }
   if (typeof fields?.allowed !== "boolean") return undefined;
   const { allowed, reason = "", rule, retry_after_ms: retryAfterMs, degraded = false, rules = [], strip = [] } = fields;
+  const held = { ticket: fields.ticket, delayMs: fields.delay_ms, leaseMs: fields.lease_ms };
   const limits = Object.entries(headers).filter(([name]) => /^((x-)?ratelimit|retry-after$)/.test(name));
-  return { allowed, status, reason, rule, retryAfterMs, degraded, rules, strip, headers: Object.fromEntries(limits) as Record<string, string> };
+  return { allowed, status, reason, rule, retryAfterMs, degraded, rules, strip, ...held, headers: Object.fromEntries(limits) as Record<string, string> };
 }
 
 const TYPES = "https://iana.org/assignments/http-problem-types#";
 const QUOTA = { type: TYPES + "quota-exceeded", title: "Quota Exceeded" };
 const CAPACITY = { type: TYPES + "temporary-reduced-capacity", title: "Temporary Reduced Capacity" };
+const ABNORMAL = { type: TYPES + "abnormal-usage-detected", title: "Abnormal Usage Detected" };
 const PROBLEMS: Record<string, object> = {
-  blocked: { type: TYPES + "abnormal-usage-detected", title: "Abnormal Usage Detected" },
+  blocked: ABNORMAL,
+  banned: ABNORMAL,
+  duplicate: { type: "about:blank", title: "Conflict" },
   store_error: CAPACITY,
   unavailable: CAPACITY,
   invalid: { type: "about:blank", title: "Invalid Request" },

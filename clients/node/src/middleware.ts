@@ -1,7 +1,12 @@
 import type { IncomingMessage, ServerResponse } from "node:http";
 import type { Socket } from "node:net";
+import { setTimeout as sleep } from "node:timers/promises";
 import type { Attributes, Check, Client } from "./client";
 import { problem, type Decision } from "./decision";
+import { Hold } from "./hold";
+
+/** Node never says that a handler has stopped. Once the client has left, it gets this long to end its response. */
+const GRACE_MS = { unanswered: 30_000, streaming: 1000, poll: 50 };
 
 declare global {
   // eslint-disable-next-line @typescript-eslint/no-namespace -- Express's types are extended this way.
@@ -24,35 +29,88 @@ export interface Hooks<Req, Res = ServerResponse> {
   refuse?: (req: Req, res: Res, decision: Decision) => unknown;
 }
 
-/** One request's decision, and further calls under its identity. */
-export interface Gate {
-  readonly decision: Decision;
-  /** Judges a named action, by the rules that list it. */
-  check(action: string, options?: Pick<Check, "attributes" | "cost" | "peek">): Promise<Decision>;
+type Identity = Pick<Check, "request" | "attributes" | "authenticated">;
+
+/** One request's decision, what it holds, and further calls under its identity. */
+export class Gate extends Hold {
+  readonly #client: Client;
+  readonly #identity: Identity;
+
+  constructor(
+    client: Client,
+    identity: Identity,
+    readonly decision: Decision,
+  ) {
+    super(client, decision);
+    this.#client = client;
+    this.#identity = identity;
+  }
+
+  /** Judges a named action, by the rules that list it, and waits out its delay. What it holds is finished with the request. */
+  async check(action: string, options: Pick<Check, "attributes" | "cost" | "peek" | "waitMs"> = {}): Promise<Decision> {
+    const attributes = { ...this.#identity.attributes, ...options.attributes };
+    const decision = await this.#client.check({ ...this.#identity, ...options, action, attributes });
+    this.keep(decision);
+    if (decision.delayMs && !options.peek) await sleep(decision.delayMs);
+    return decision;
+  }
+
   /** Tells the server whom the application authenticated. Later checks use that identity. */
-  report(authenticated: Attributes): Promise<void>;
+  report(authenticated: Attributes): Promise<void> {
+    this.#identity.authenticated = authenticated;
+    return this.#client.report(this.#identity);
+  }
 }
 
-/** Judges a request and answers nothing, for those that Express never sees, such as WebSocket upgrades. */
-export async function admit<Req extends IncomingMessage>(client: Client, req: Req, hooks: Omit<Hooks<Req>, "refuse"> = {}): Promise<Gate> {
+async function open<Req extends IncomingMessage>(client: Client, req: Req, hooks: Omit<Hooks<Req>, "refuse">): Promise<Gate> {
   const identity = { request: describe(req), attributes: await hooks.attributes?.(req), authenticated: await hooks.authenticate?.(req) };
-  const decision = await client.check(identity);
-  for (const name of decision.strip) strip(req, name.toLowerCase());
-  return {
-    decision,
-    check: (action, options) => client.check({ ...identity, ...options, action, attributes: { ...identity.attributes, ...options?.attributes } }),
-    report(authenticated) {
-      identity.authenticated = authenticated;
-      return client.report(identity);
-    },
+  const gate = new Gate(client, identity, await client.check(identity));
+  for (const name of gate.decision.strip) strip(req, name.toLowerCase());
+  if (gate.decision.delayMs) await sleep(gate.decision.delayMs);
+  return gate;
+}
+
+/**
+ * Judges a request and answers nothing, for those that Express never sees, such as WebSocket upgrades.
+ * The gate is finished when the socket closes, unless you do that sooner.
+ */
+export async function admit<Req extends IncomingMessage>(client: Client, req: Req, hooks: Omit<Hooks<Req>, "refuse"> = {}): Promise<Gate> {
+  const gate = await open(client, req, hooks);
+  if (req.socket.destroyed) void gate.finish();
+  else req.socket.once("close", () => void gate.finish());
+  return gate;
+}
+
+/** Finishes gate once the response is over. */
+function follow(gate: Gate, { socket }: IncomingMessage, res: ServerResponse): void {
+  const closed = () => {
+    res.off("close", closed);
+    socket.off("close", closed);
+    void finishAfter(gate, res);
   };
+  if (socket.destroyed || res.writableFinished) return closed();
+  res.on("close", closed);
+  // A pipelined response that has not had its turn hears nothing of the socket's end.
+  if (!res.socket) socket.on("close", closed);
+}
+
+async function finishAfter(gate: Gate, res: ServerResponse): Promise<void> {
+  const aborted = !res.headersSent;
+  const deadline = performance.now() + (aborted ? GRACE_MS.unanswered : GRACE_MS.streaming);
+  while (!res.writableEnded && performance.now() < deadline) await sleep(GRACE_MS.poll, undefined, { ref: false });
+  await gate.finish({ status: res.headersSent || res.writableEnded ? res.statusCode : undefined, aborted });
 }
 
 /** Express middleware. It leaves the request's Gate in `req.weir`. */
 export function middleware<Req extends IncomingMessage, Res extends ServerResponse>(client: Client, hooks: Hooks<Req, Res> = {}) {
   async function passes(req: Req, res: Res): Promise<boolean> {
-    const weir = await admit(client, req, hooks);
+    const weir = await open(client, req, hooks);
     const { decision } = weir;
+    if (weir.holding && req.socket.destroyed) {
+      await weir.finish({ aborted: true });
+      return false;
+    }
+    follow(weir, req, res);
     Object.assign(req, { weir });
     for (const [name, value] of Object.entries(decision.headers)) res.setHeader(name, value);
     if (decision.allowed) return true;

@@ -17,6 +17,8 @@ export class Transport {
   readonly #base: string;
   readonly #protocol: typeof http | typeof https;
   readonly #agent: http.Agent;
+  /** Carries the calls that stand in line, which must not hold up those that free a slot. */
+  readonly #waiting: http.Agent;
 
   constructor(
     url: string,
@@ -29,13 +31,16 @@ export class Transport {
     this.#base = origin + pathname.replace(/\/$/, "");
     this.#protocol = protocol === "https:" ? https : http;
     this.#agent = new this.#protocol.Agent({ ...tls, keepAlive: true, timeout: IDLE_MS, maxSockets: 256 });
+    this.#waiting = new this.#protocol.Agent(tls);
   }
 
-  async post(path: string, body: Buffer): Promise<Reply> {
+  async post(path: string, body: Buffer, waitMs: number): Promise<Reply> {
+    const agent = waitMs ? this.#waiting : this.#agent;
+    const timeoutMs = Math.min(this.timeoutMs + waitMs, 2 ** 31 - 1);
     // Two turns span a poll, which finds the connections that closed while the loop was busy.
     await turn();
     await turn();
-    const request = this.#protocol.request(this.#base + path, { method: "POST", agent: this.#agent, headers: this.headers });
+    const request = this.#protocol.request(this.#base + path, { method: "POST", agent, headers: this.headers });
     request.on("socket", (socket) => {
       // The agent would hand out a half-closed socket.
       if (!request.reusedSocket) socket.once("end", () => socket.destroy());
@@ -44,7 +49,7 @@ export class Transport {
     try {
       return await new Promise<Reply>((resolve, reject) => {
         // Timers run before the poll, and a reply that is waiting to be read is not late.
-        timer = setTimeout(() => setImmediate(reject, new Error(`no reply in ${this.timeoutMs} ms`)), this.timeoutMs);
+        timer = setTimeout(() => setImmediate(reject, new Error(`no reply in ${timeoutMs} ms`)), timeoutMs);
         request.on("error", reject).on("response", (response) => {
           const { statusCode: status = 0, headers } = response;
           buffer(response).then((bytes) => resolve({ status, headers, body: bytes.toString() }), reject);
@@ -61,5 +66,6 @@ export class Transport {
 
   close(): void {
     this.#agent.destroy();
+    this.#waiting.destroy();
   }
 }

@@ -2,8 +2,9 @@
 const { EventEmitter, once } = require("node:events");
 const fs = require("node:fs");
 const http = require("node:http");
+const { setTimeout: sleep } = require("node:timers/promises");
 const express = require("express");
-const { Client, admit, middleware, refuse } = require("weir-client");
+const { Client, Hold, admit, middleware, refuse } = require("weir-client");
 const { WebSocketServer } = require("ws");
 
 const { url, token, timeout, on_error: onError, ca } = JSON.parse(process.env.APP_CONFIG);
@@ -30,6 +31,22 @@ site.get("/stream", async (req, res) => {
   await once(events, "release");
   res.end("second\n");
 });
+site.get("/work", async (req, res) => {
+  const { query, weir } = req;
+  const decision = query.action ? await weir.check(query.action) : weir.decision;
+  if (!decision.allowed) return refuse(res, decision);
+  if ("drip" in query) {
+    const timer = setInterval(() => res.write("drip\n"), 20);
+    return res.on("close", () => clearInterval(timer));
+  }
+  if ("late" in query) res.write("first\n");
+  if ("lose" in query) await Promise.all([client.finish(decision.ticket), once(weir.signal, "abort")]);
+  await sleep(Number(query.busy ?? 0));
+  if (query.tokens) weir.setCost("tokens", Number(query.tokens));
+  if (query.outcome) weir.setStatus(Number(query.outcome));
+  if ("crash" in query) throw new Error("crash");
+  res.status(Number(query.status ?? 200)).end("done\n");
+});
 site.use((req, res) => {
   events.emit("release");
   const bypass = "x-bypass" in req.headers || "x-bypass" in req.headersDistinct || req.rawHeaders.some((text) => /^x-bypass$/i.test(text));
@@ -39,7 +56,19 @@ site.use((req, res) => {
 const app = express().set("trust proxy", true);
 app.post("/check", express.json({ limit: "8mb", type: () => true }), async (req, res) => {
   const decision = await client.check(req.body);
-  res.json({ ...decision, waits: decision.retryAfterMs > 0 });
+  res.json({ ...decision, waits: decision.retryAfterMs > 0, used: decision.rules[0]?.used });
+});
+app.get("/job", async (req, res) => {
+  const job = { action: "job", attributes: { host: req.hostname } };
+  const first = await client.check(job);
+  const hold = new Hold(client, first);
+  const renewed = await client.renew(first.ticket);
+  const impatient = await client.check({ ...job, waitMs: 10 });
+  const waiting = client.check({ ...job, waitMs: 60_000 });
+  await sleep(50).then(() => hold.finish());
+  const { ticket } = await waiting;
+  const answers = [renewed, impatient.reason, await client.finish(ticket, { cost: -1 }), await client.finish(ticket), await client.finish(ticket)];
+  res.json({ answers });
 });
 app.use("/app", site);
 

@@ -21,4 +21,14 @@ def user(name):
 
 
 def as_json(decision):
-    return {**dataclasses.asdict(decision), "waits": bool(decision.retry_after_ms)}
+    used = decision.rules[0]["used"] if decision.rules else None
+    return {**dataclasses.asdict(decision), "used": used, "waits": bool(decision.retry_after_ms)}
+
+
+def tell(gate, query):
+    if "tokens" in query:
+        gate.set_cost("tokens", int(query["tokens"]))
+    if "outcome" in query:
+        gate.set_status(int(query["outcome"]))
+    if "crash" in query:
+        raise RuntimeError("crash")

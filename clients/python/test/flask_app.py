@@ -4,15 +4,16 @@ import os
 import threading
 import time
 
-from common import action_options, as_json, client, user
+from common import action_options, as_json, client, tell, user
 from flask import Flask, redirect, request
 from werkzeug.middleware.dispatcher import DispatcherMiddleware
 from werkzeug.middleware.proxy_fix import ProxyFix
 
-from weir_client import WSGIMiddleware
+from weir_client import Hold, WSGIMiddleware
 
 release = threading.Event()
 site, app = Flask("site"), Flask("app")
+site.config["PROPAGATE_EXCEPTIONS"] = True
 
 
 @site.get("/action")
@@ -31,6 +32,28 @@ def stream():
     yield "first\n"
     release.wait(120)
     yield "second\n"
+
+
+@site.get("/work")
+def work():
+    gate, query = request.environ["weir.gate"], request.args
+    decision = gate.check(query["action"]) if "action" in query else gate.decision
+    if not decision:
+        return decision.refusal()
+
+    def lines():
+        while "drip" in query:
+            yield "drip\n"
+            time.sleep(0.02)
+        yield "first\n"
+        if "lose" in query:
+            client.finish(decision.ticket)
+            gate.lost.wait()
+        time.sleep(int(query.get("busy", 0)) / 1000)
+        tell(gate, query)
+        yield "done\n"
+
+    return lines() if "drip" in query or "late" in query else "".join(lines()), int(query.get("status", 200))
 
 
 @site.get("/fork")
@@ -55,6 +78,17 @@ def other(_error):
 @app.post("/check")
 def check():
     return as_json(client.check(**request.get_json(force=True)))
+
+
+@app.get("/job")
+def job():
+    job = {"action": "job", "attributes": {"host": request.host}}
+    first = client.check(**job)
+    hold = Hold(client, first)
+    answers = [client.renew(first.ticket), client.check(**job, wait=0.01).reason]
+    threading.Timer(0.05, hold.finish).start()
+    ticket = client.check(**job, wait=60).ticket
+    return {"answers": [*answers, client.finish(ticket, cost=-1), client.finish(ticket), client.finish(ticket)]}
 
 
 limited = WSGIMiddleware(

@@ -34,6 +34,29 @@ routes['/stream'] = lambda do |_env|
   [200, {}, lines]
 end
 
+work = lambda do |gate, decision, query, out|
+  sleep(0.02) while query.key?('drip') && (out << "drip\n")
+  out << "first\n"
+  client.finish(decision.ticket) if query.key?('lose')
+  sleep(0.01) while query.key?('lose') && !gate.lost?
+  sleep(query['busy'].to_f / 1000)
+  gate.set_cost(:tokens, query['tokens'].to_i) if query['tokens']
+  gate.status = query['outcome'].to_i if query['outcome']
+  raise 'crash' if query.key?('crash')
+
+  out << "done\n"
+end
+
+routes['/work'] = lambda do |env|
+  gate = env['weir.gate']
+  query = Rack::Request.new(env).GET
+  decision = query['action'] ? gate.check(query['action']) : gate.decision
+  next decision.refusal unless decision.allowed?
+
+  lines = Enumerator.new { |out| work.call(gate, decision, query, out) }
+  [query.fetch('status', 200).to_i, {}, query.key?('drip') || query.key?('late') ? lines : lines.to_a]
+end
+
 routes['/ws'] = lambda do |env|
   accept = Digest::SHA1.base64digest("#{env['HTTP_SEC_WEBSOCKET_KEY']}258EAFA5-E914-47DA-95CA-C5AB0DC85B11")
   socket = env['rack.hijack'].call
@@ -53,7 +76,19 @@ map '/check' do
   run(lambda do |env|
     decision = client.check(**JSON.parse(env['rack.input'].read, symbolize_names: true))
     json.call(allowed: decision.allowed?, status: decision.status, reason: decision.reason, rule: decision.rule,
-              degraded: decision.degraded?, waits: !decision.retry_after_ms.nil?)
+              degraded: decision.degraded?, waits: !decision.retry_after_ms.nil?, used: decision.rules.dig(0, :used))
+  end)
+end
+
+map '/job' do
+  run(lambda do |env|
+    job = { action: :job, attributes: { host: env['HTTP_HOST'] } }
+    first = client.check(**job)
+    hold = Weir::Hold.new(client, first)
+    answers = [client.renew(first.ticket), client.check(**job, wait: 0.01).reason]
+    Thread.new { sleep(0.05).then { hold.finish } }
+    ticket = client.check(**job, wait: 60).ticket
+    json.call(answers: [*answers, client.finish(ticket, cost: -1), client.finish(ticket), client.finish(ticket)])
   end)
 end
 

@@ -1,5 +1,6 @@
 """ASGI middleware."""
 
+import asyncio
 from collections.abc import Awaitable, Callable, Iterable, MutableMapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, TypeVar
@@ -18,6 +19,7 @@ Hook = Callable[[Scope], Attributes | Awaitable[Attributes | None] | None]
 T = TypeVar("T")
 
 _STARTS = ("http.response.start", "websocket.accept", "websocket.http.response.start")
+_HANDSHAKES = {"websocket.accept": 101, "websocket.close": 403}
 
 
 @dataclass(eq=False)
@@ -47,7 +49,7 @@ class ASGIMiddleware:
         }
         decision = await self.client.acheck(**identity)
         # Changed in place, since outer middleware reads what the router adds to the scope.
-        scope[KEY] = AsyncGate(decision, self.client, identity)
+        gate = scope[KEY] = AsyncGate(decision, self.client, identity)
         if hidden := {name.lower().encode() for name in decision.strip}:
             scope["headers"] = [line for line in scope["headers"] if line[0].lower() not in hidden]
 
@@ -59,12 +61,36 @@ class ASGIMiddleware:
             await send(message)
 
         if decision.allowed:
-            return await self.app(scope, receive, send_with_headers)
+            return await _run(self.app, gate, scope, receive, send_with_headers)
         if self.refuse and scope["type"] == "http":
             response = await _result(self.refuse(scope, decision))
             if response is not None:
                 return await response(scope, receive, send_with_headers)
         await _refuse(scope, receive, send, decision)
+
+
+async def _run(app: App, gate: AsyncGate, scope: Scope, receive: Receive, send: Send) -> None:
+    """Run an admitted request, and finish it however it ends."""
+    status: int | None = None
+    left = False
+
+    async def watched_receive() -> Message:
+        nonlocal left
+        message = await receive()
+        left = left or (status is None and message["type"].endswith(".disconnect"))
+        return message
+
+    async def watched_send(message: Message) -> None:
+        nonlocal status
+        status = status or message.get("status") or _HANDSHAKES.get(message["type"])
+        await send(message)
+
+    try:
+        if gate.decision.delay_ms:
+            await asyncio.sleep(gate.decision.delay_ms / 1000)
+        await app(scope, watched_receive, watched_send)
+    finally:
+        await gate.finish(status or 500, aborted=left or status is None)
 
 
 async def _result(value: T | Awaitable[T]) -> T:

@@ -12,7 +12,11 @@ from ._decision import Decision, parse
 from ._transport import Reply, Transport
 
 Attributes = Mapping[str, str | int | None]
+Answer = Literal["done", "gone", "invalid", "unavailable"]
+"""What came of presenting a ticket. It is gone if it is unknown, has expired, is settled or has lost its slot."""
 
+_ANSWERS: dict[int, Answer] = {204: "done", 409: "gone", 410: "gone", 400: "invalid", 413: "invalid"}
+_MAX_WAIT_SECONDS = 86_400
 _LOG_EVERY_SECONDS = 10
 _log = logging.getLogger("weir")
 
@@ -27,6 +31,16 @@ class Check(Identity, total=False):
     action: str | None
     cost: int | Mapping[str, int] | None
     peek: bool
+    wait: float
+    """How long to stand in line for a slot, in seconds."""
+    holder: str | None
+    finish: Literal["ticket", "never"]
+
+
+class Result(TypedDict, total=False):
+    status: int | None
+    cost: int | Mapping[str, int] | None
+    aborted: bool
 
 
 class ConfigurationError(Exception):
@@ -57,17 +71,35 @@ class Client:
             raise ValueError("timeout must be a positive number")
         if on_error not in ("allow", "deny"):
             raise ValueError('on_error must be "allow" or "deny"')
-        self._transport = Transport(url, headers, timeout, tls)
+        self._transport = Transport(url, headers, timeout, tls, self._give_back)
         self._outage_status = 200 if on_error == "allow" else 503
         self._quiet_until: dict[str, float] = {}
 
     def check(self, **check: Unpack[Check]) -> Decision:
-        """Judge a request, and charge it if it is admitted."""
-        return self._decision(self._transport.post("/v1/check", _encode(check)))
+        """Judge a request, and charge it if it is admitted. A ticket in the decision has to be finished."""
+        wait = _wait(check)
+        return self._decision(self._transport.post("/v1/check", _encode(check, wait), wait), wait)
 
     async def acheck(self, **check: Unpack[Check]) -> Decision:
         """check, for asyncio."""
-        return self._decision(await self._transport.apost("/v1/check", _encode(check)))
+        wait = _wait(check)
+        return self._decision(await self._transport.apost("/v1/check", _encode(check, wait), wait), wait)
+
+    def finish(self, ticket: str, **result: Unpack[Result]) -> Answer:
+        """Settle a ticket, once."""
+        return self._answer(self._transport.post("/v1/finish", _dump({**result, "ticket": ticket})))
+
+    async def afinish(self, ticket: str, **result: Unpack[Result]) -> Answer:
+        """finish, for asyncio."""
+        return self._answer(await self._transport.apost("/v1/finish", _dump({**result, "ticket": ticket})))
+
+    def renew(self, ticket: str) -> Answer:
+        """Extend a ticket and its leases."""
+        return self._answer(self._transport.post("/v1/renew", _dump({"ticket": ticket})))
+
+    async def arenew(self, ticket: str) -> Answer:
+        """renew, for asyncio."""
+        return self._answer(await self._transport.apost("/v1/renew", _dump({"ticket": ticket})))
 
     def report(self, **identity: Unpack[Identity]) -> None:
         """Have the server compare authenticated with its own view of request. It spends nothing."""
@@ -81,33 +113,61 @@ class Client:
         """Close the idle connections."""
         self._transport.close()
 
-    def _decision(self, reply: Reply) -> Decision:
+    def _give_back(self, reply: Reply) -> None:
+        if (decision := parse(reply)) and decision.ticket:
+            self.finish(decision.ticket)
+
+    def _decision(self, reply: Reply, wait: float) -> Decision:
         decision = parse(reply)
-        return self._failure(reply) if decision is None else decision
+        # A job that waits has a hard cap, so silence never admits it.
+        return self._failure(reply, 503 if wait else self._outage_status) if decision is None else decision
 
     def _acknowledge(self, reply: Reply) -> None:
         if reply.status != 204:
-            self._failure(reply)
+            self._failure(reply, self._outage_status)
 
-    def _failure(self, reply: Reply) -> Decision:
+    def _answer(self, reply: Reply) -> Answer:
+        answer = _ANSWERS.get(reply.status, "unavailable")
+        if answer in ("invalid", "unavailable"):
+            self._complain(answer, reply)
+        return answer
+
+    def _failure(self, reply: Reply, outage_status: int) -> Decision:
         status = reply.status
-        cause = f"{status or 'failed'} {reply.body[:300].decode(errors='replace')!r}"
         if 300 <= status < 400 or status in (401, 403, 404, 405):
-            raise ConfigurationError(f"weir: check the token and the URL: {cause}")
+            raise ConfigurationError(f"weir: check the token and the URL: {_cause(reply)}")
         # What a client can provoke must never earn it the outage's verdict.
         if 400 <= status < 500 and status not in (408, 429):
             decision = Decision(False, status, "invalid")
         else:
-            decision = Decision(self._outage_status == 200, self._outage_status, "unavailable", degraded=True)
-        now = time.monotonic()
-        if now >= self._quiet_until.get(decision.reason, now):
-            self._quiet_until[decision.reason] = now + _LOG_EVERY_SECONDS
-            _log.error("weir: %s: %s", decision.reason, cause)
+            decision = Decision(outage_status == 200, outage_status, "unavailable", degraded=True)
+        self._complain(decision.reason, reply)
         return decision
 
+    def _complain(self, reason: str, reply: Reply) -> None:
+        now = time.monotonic()
+        if now >= self._quiet_until.get(reason, now):
+            self._quiet_until[reason] = now + _LOG_EVERY_SECONDS
+            _log.error("weir: %s: %s", reason, _cause(reply))
 
-def _encode(call: Identity) -> bytes:
-    fields = {**call, "attributes": _texts(call.get("attributes")), "authenticated": _texts(call.get("authenticated"))}
+
+def _cause(reply: Reply) -> str:
+    return f"{reply.status or 'failed'} {reply.body[:300].decode(errors='replace')!r}"
+
+
+def _wait(check: Check) -> float:
+    wait = check.pop("wait", 0) or 0
+    if not 0 <= wait <= _MAX_WAIT_SECONDS:
+        raise ValueError(f"wait must be from 0 to {_MAX_WAIT_SECONDS} seconds")
+    return wait
+
+
+def _encode(call: Identity, wait: float = 0) -> bytes:
+    identity = {"attributes": _texts(call.get("attributes")), "authenticated": _texts(call.get("authenticated"))}
+    return _dump({**call, **identity, "wait_ms": math.ceil(wait * 1000) or None})
+
+
+def _dump(fields: Mapping[str, object]) -> bytes:
     return json.dumps(fields, default=dict).encode()
 
 

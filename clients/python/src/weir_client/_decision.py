@@ -10,8 +10,11 @@ from ._transport import Reply
 _TYPES = "https://iana.org/assignments/http-problem-types#"
 _QUOTA = _TYPES + "quota-exceeded", "Quota Exceeded"
 _CAPACITY = _TYPES + "temporary-reduced-capacity", "Temporary Reduced Capacity"
+_ABNORMAL = _TYPES + "abnormal-usage-detected", "Abnormal Usage Detected"
 _PROBLEMS = {
-    "blocked": (_TYPES + "abnormal-usage-detected", "Abnormal Usage Detected"),
+    "blocked": _ABNORMAL,
+    "banned": _ABNORMAL,
+    "duplicate": ("about:blank", "Conflict"),
     "store_error": _CAPACITY,
     "unavailable": _CAPACITY,
     "invalid": ("about:blank", "Invalid Request"),
@@ -31,6 +34,12 @@ class Decision:
     """The verdict does not rest on the true tally."""
     rule: str | None = None
     retry_after_ms: int | None = None
+    delay_ms: int = 0
+    """How long to hold an admitted request, which is past a soft limit."""
+    ticket: str | None = field(default=None, repr=False)
+    """Stands for what the request holds, until it is finished."""
+    lease_ms: int | None = None
+    """How long its slots last unless they are renewed."""
     rules: Sequence[Mapping[str, Any]] = ()
     """Each limit's part, as the server wrote it."""
     strip: Sequence[str] = ()
@@ -59,7 +68,18 @@ def parse(reply: Reply) -> Decision | None:
         return None
     if not isinstance(fields, dict) or not isinstance(fields.get("allowed"), bool):
         return None
-    known = ("allowed", "reason", "degraded", "rule", "retry_after_ms", "rules", "strip")
+    known = (
+        "allowed",
+        "reason",
+        "degraded",
+        "rule",
+        "retry_after_ms",
+        "delay_ms",
+        "ticket",
+        "lease_ms",
+        "rules",
+        "strip",
+    )
     headers = {
         name.lower(): value
         for name, value in reply.headers

@@ -1,10 +1,12 @@
 """What the ASGI and WSGI middleware share: a request's description, and calls under its identity."""
 
+import asyncio
+import time
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
 
 from ._client import Attributes, Check, Client, Identity
 from ._decision import Decision
+from ._hold import AsyncHold, Hold
 
 KEY = "weir.gate"
 UNIX_PEER = "127.0.0.1"
@@ -22,25 +24,37 @@ def describe(method: str, uri: str, peer: str, lines: Iterable[tuple[str, str]])
     return {"encoding": "latin1", "method": method, "uri": uri, "peer": peer, "headers": headers}
 
 
-@dataclass
-class _Gate:
-    decision: Decision
-    _client: Client = field(repr=False)
-    _identity: Identity = field(repr=False)
-
-    def _action(self, action: str, attributes: Attributes | None, cost: Cost, peek: bool) -> Check:
-        merged = {**(self._identity.get("attributes") or {}), **(attributes or {})}
-        return {**self._identity, "attributes": merged, "action": action, "cost": cost, "peek": peek}
+def _action(
+    identity: Identity, action: str, attributes: Attributes | None, cost: Cost, peek: bool, wait: float
+) -> Check:
+    merged = {**(identity.get("attributes") or {}), **(attributes or {})}
+    check: Check = {"action": action, "cost": cost, "peek": peek, "wait": wait, "attributes": merged}
+    check["authenticated"], check["request"] = identity.get("authenticated"), identity.get("request")
+    return check
 
 
-class Gate(_Gate):
-    """One request's decision, and further calls under its identity: environ["weir.gate"]."""
+class Gate(Hold):
+    """One request's decision, what it holds, and further calls under its identity: environ["weir.gate"]."""
+
+    def __init__(self, decision: Decision, client: Client, identity: Identity) -> None:
+        super().__init__(client, decision)
+        self.decision, self._identity = decision, identity
 
     def check(
-        self, action: str, *, attributes: Attributes | None = None, cost: Cost = None, peek: bool = False
+        self,
+        action: str,
+        *,
+        attributes: Attributes | None = None,
+        cost: Cost = None,
+        peek: bool = False,
+        wait: float = 0,
     ) -> Decision:
-        """Judge a named action, by the rules that list it."""
-        return self._client.check(**self._action(action, attributes, cost, peek))
+        """Judge a named action, and wait out its delay. What it holds is finished with the request."""
+        decision = self._client.check(**_action(self._identity, action, attributes, cost, peek, wait))
+        self.keep(decision)
+        if decision.delay_ms and not peek:
+            time.sleep(decision.delay_ms / 1000)
+        return decision
 
     def report(self, authenticated: Attributes) -> None:
         """Tell the server whom the application authenticated. Later checks use that identity."""
@@ -48,14 +62,28 @@ class Gate(_Gate):
         self._client.report(**self._identity)
 
 
-class AsyncGate(_Gate):
+class AsyncGate(AsyncHold):
     """Gate, for asyncio: scope["weir.gate"]."""
 
+    def __init__(self, decision: Decision, client: Client, identity: Identity) -> None:
+        super().__init__(client, decision)
+        self.decision, self._identity = decision, identity
+
     async def check(
-        self, action: str, *, attributes: Attributes | None = None, cost: Cost = None, peek: bool = False
+        self,
+        action: str,
+        *,
+        attributes: Attributes | None = None,
+        cost: Cost = None,
+        peek: bool = False,
+        wait: float = 0,
     ) -> Decision:
         """See Gate.check."""
-        return await self._client.acheck(**self._action(action, attributes, cost, peek))
+        decision = await self._client.acheck(**_action(self._identity, action, attributes, cost, peek, wait))
+        self.keep(decision)
+        if decision.delay_ms and not peek:
+            await asyncio.sleep(decision.delay_ms / 1000)
+        return decision
 
     async def report(self, authenticated: Attributes) -> None:
         """See Gate.report."""

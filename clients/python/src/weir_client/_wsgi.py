@@ -1,6 +1,7 @@
 """WSGI middleware."""
 
-from collections.abc import Callable, Iterable
+import time
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import KW_ONLY, dataclass
 from http.client import responses
 from typing import Any
@@ -35,7 +36,7 @@ class WSGIMiddleware:
             "authenticated": self.authenticate(environ) if self.authenticate else None,
         }
         decision = self.client.check(**identity)
-        environ[KEY] = Gate(decision, self.client, identity)
+        gate = environ[KEY] = Gate(decision, self.client, identity)
         for name in decision.strip:
             environ.pop("HTTP_" + name.upper().replace("-", "_"), None)
 
@@ -44,12 +45,60 @@ class WSGIMiddleware:
             return start_response(status, [*headers, *added], exc_info)
 
         if decision.allowed:
-            return self.app(environ, start)
+            return _Response(gate, start).run(self.app, environ)
         if self.refuse and (response := self.refuse(environ, decision)) is not None:
             return response(environ, start)
         body, status, headers = decision.refusal()
         start_response(f"{status} {responses.get(status, 'Refused')}", list(headers.items()))
         return [] if environ["REQUEST_METHOD"] == "HEAD" else [body]
+
+
+class _Response:
+    """Runs an admitted request and stands for its body, so as to finish it however it ends."""
+
+    def __init__(self, gate: Gate, start_response: StartResponse) -> None:
+        self._gate, self._start_response = gate, start_response
+        self._status: int | None = None
+        self._body: Iterable[bytes] = ()
+
+    def run(self, app: WSGIApplication, environ: WSGIEnvironment) -> Iterable[bytes]:
+        try:
+            if self._gate.decision.delay_ms:
+                time.sleep(self._gate.decision.delay_ms / 1000)
+            self._body = app(environ, self._start)
+        except BaseException:
+            self._gate.finish(500, aborted=True)
+            raise
+        # A server treats these bodies specially, and they run none of the application's code.
+        if isinstance(self._body, list | tuple) or (
+            type(self._body) is environ.get("wsgi.file_wrapper") and not self._gate.holding
+        ):
+            self._finish()
+            return self._body
+        return self
+
+    def __iter__(self) -> Iterator[bytes]:
+        try:
+            for chunk in self._body:  # noqa: UP028 - yield from would close the body a second time.
+                yield chunk
+        except Exception:
+            self._gate.finish(500, aborted=True)
+            raise
+
+    def close(self) -> None:
+        try:
+            if close := getattr(self._body, "close", None):
+                close()
+        finally:
+            self._finish()
+
+    def _start(self, status: str, headers: list[tuple[str, str]], exc_info: Any = None) -> Callable[[bytes], object]:
+        write = self._start_response(status, headers, exc_info)
+        self._status = int(status[:3])
+        return write
+
+    def _finish(self) -> None:
+        self._gate.finish(self._status or 500, aborted=self._status is None)
 
 
 def _describe(environ: WSGIEnvironment) -> dict[str, object]:

@@ -11,7 +11,9 @@ module Weir
   class Client
     LOG_EVERY_SECONDS = 10
     OUTAGE_STATUS = { 'allow' => 200, 'deny' => 503 }.freeze
-    private_constant :LOG_EVERY_SECONDS, :OUTAGE_STATUS
+    ANSWERS = { 204 => :done, 409 => :gone, 410 => :gone, 400 => :invalid, 413 => :invalid }.freeze
+    WAITS = (0..86_400)
+    private_constant :LOG_EVERY_SECONDS, :OUTAGE_STATUS, :ANSWERS, :WAITS
 
     # +timeout+ bounds a whole call, in seconds. +on_error+ is the verdict when the server gives none.
     # +tls+ holds settings of Net::HTTP, such as +ca_file+.
@@ -24,16 +26,30 @@ module Weir
       @quiet_until = {}
     end
 
-    # Judges a request, and charges it if it is admitted.
-    def check(action: nil, cost: nil, peek: false, **identity)
-      reply = call('/v1/check', { action:, cost:, peek: }, **identity)
-      parse(reply) || failure(reply.status, reply.body)
+    # Judges a request, and charges it if it is admitted. A ticket in the decision has to be finished.
+    # +wait+ is how long to stand in line for a slot, in seconds.
+    def check(action: nil, cost: nil, peek: false, wait: 0, holder: nil, finish: nil, **identity)
+      raise ArgumentError, "wait must be from 0 to #{WAITS.end} seconds" unless WAITS.cover?(wait)
+
+      fields = { action:, cost:, peek:, wait_ms: (wait * 1000).ceil, holder:, finish:, **identify(**identity) }
+      reply = call('/v1/check', fields, wait)
+      # A job that waits has a hard cap, so silence never admits it.
+      parse(reply) || failure(reply, wait.zero? ? @outage_status : 503)
     end
+
+    # Settles a ticket, once. The answer is :done, :invalid, :unavailable, or :gone for a ticket
+    # that is unknown, has expired, is settled or has lost its slot.
+    def finish(ticket, status: nil, cost: nil, aborted: false)
+      answer(call('/v1/finish', { ticket:, status:, cost:, aborted: }))
+    end
+
+    # Extends a ticket and its leases, and answers as +finish+ does.
+    def renew(ticket) = answer(call('/v1/renew', { ticket: }))
 
     # Has the server compare +authenticated+ with its own view of +request+. It spends nothing.
     def report(**identity)
-      reply = call('/v1/identity', {}, **identity)
-      failure(reply.status, reply.body) unless reply.status == 204
+      reply = call('/v1/identity', identify(**identity))
+      failure(reply, @outage_status) unless reply.status == 204
       nil
     end
 
@@ -50,9 +66,12 @@ module Weir
       token.empty? ? headers : headers.merge('authorization' => "Bearer #{token}")
     end
 
-    def call(path, fields, attributes: nil, authenticated: nil, request: nil)
-      identity = { attributes: texts(attributes), authenticated: texts(authenticated), request: }
-      @transport.post(path, JSON.generate(fields.merge(identity)))
+    def identify(attributes: nil, authenticated: nil, request: nil)
+      { attributes: texts(attributes), authenticated: texts(authenticated), request: }
+    end
+
+    def call(path, fields, wait = 0)
+      @transport.post(path, JSON.generate(fields), wait)
     rescue JSON::GeneratorError, EncodingError => e
       Transport::Reply.new(400, e.message)
     end
@@ -74,26 +93,29 @@ module Weir
       nil
     end
 
-    def failure(status, body)
-      cause = "#{status.zero? ? 'failed' : status} #{body[0, 300].inspect}"
-      case status
-      in 300..399 | 401 | 403..405 then raise ConfigurationError, "weir: check the token and the URL: #{cause}"
+    def answer(reply)
+      ANSWERS.fetch(reply.status, :unavailable).tap { |name| log(name.to_s, reply) unless name in :done | :gone }
+    end
+
+    def failure(reply, outage_status)
+      case status = reply.status
+      in 300..399 | 401 | 403..405 then raise ConfigurationError, "weir: check the token and the URL: #{reply.cause}"
       # What a client can provoke must never earn it the outage's verdict.
       in 400..407 | 409..428 | 430..499 then fields = { allowed: false, reason: 'invalid' }
       else
-        status = @outage_status
+        status = outage_status
         fields = { allowed: status == 200, reason: 'unavailable', degraded: true }
       end
-      log(fields[:reason], cause)
+      log(fields[:reason], reply)
       Decision.new(status, fields)
     end
 
-    def log(reason, cause)
+    def log(reason, reply)
       now = Process.clock_gettime(Process::CLOCK_MONOTONIC)
       return if now < @quiet_until.fetch(reason, now)
 
       @quiet_until[reason] = now + LOG_EVERY_SECONDS
-      message = "weir: #{reason}: #{cause}"
+      message = "weir: #{reason}: #{reply.cause}"
       @logger ? @logger.error(message) : $stderr.write("#{message}\n")
     end
   end

@@ -8,13 +8,16 @@ module Weir
     TYPES = 'https://iana.org/assignments/http-problem-types#'
     QUOTA = { type: "#{TYPES}quota-exceeded", title: 'Quota Exceeded' }.freeze
     CAPACITY = { type: "#{TYPES}temporary-reduced-capacity", title: 'Temporary Reduced Capacity' }.freeze
+    ABNORMAL = { type: "#{TYPES}abnormal-usage-detected", title: 'Abnormal Usage Detected' }.freeze
     PROBLEMS = {
-      'blocked' => { type: "#{TYPES}abnormal-usage-detected", title: 'Abnormal Usage Detected' },
+      'blocked' => ABNORMAL,
+      'banned' => ABNORMAL,
+      'duplicate' => { type: 'about:blank', title: 'Conflict' },
       'store_error' => CAPACITY,
       'unavailable' => CAPACITY,
       'invalid' => { type: 'about:blank', title: 'Invalid Request' }
     }.freeze
-    private_constant :TYPES, :QUOTA, :CAPACITY, :PROBLEMS
+    private_constant :TYPES, :QUOTA, :CAPACITY, :ABNORMAL, :PROBLEMS
 
     # The status to refuse with, or 200; and the headers for the response, named in lower case.
     attr_reader :status, :headers
@@ -32,6 +35,12 @@ module Weir
     def reason = @fields[:reason]
     def rule = @fields[:rule]
     def retry_after_ms = @fields[:retry_after_ms]
+    # How long to hold an admitted request, which is past a soft limit.
+    def delay_ms = @fields.fetch(:delay_ms, 0)
+    # Stands for what the request holds, until it is finished.
+    def ticket = @fields[:ticket]
+    # How long its slots last unless they are renewed.
+    def lease_ms = @fields[:lease_ms]
     # Each limit's part, as the server wrote it.
     def rules = @fields.fetch(:rules, [])
     # The request headers that the application must not see.

@@ -1,20 +1,26 @@
 # frozen_string_literal: true
 
+require_relative 'body'
+require_relative 'hold'
+
 module Weir
-  # One request's decision, and further calls under its identity: env['weir.gate'].
-  class Gate
+  # One request's decision, what it holds, and further calls under its identity: env['weir.gate'].
+  class Gate < Hold
     attr_reader :decision
 
     def initialize(decision, client, identity)
+      super(client, decision)
       @decision = decision
-      @client = client
       @identity = identity
     end
 
-    # Judges a named action, by the rules that list it.
-    def check(action, attributes: {}, cost: nil, peek: false)
+    # Judges a named action, and waits out its delay. What it holds is finished with the request.
+    def check(action, attributes: {}, cost: nil, peek: false, wait: 0)
       attributes = @identity[:attributes].to_h.merge(attributes)
-      @client.check(**@identity.merge(attributes:), action:, cost:, peek:)
+      decision = @client.check(**@identity.merge(attributes:), action:, cost:, peek:, wait:)
+      keep(decision)
+      sleep(decision.delay_ms / 1000.0) unless peek || decision.delay_ms.zero?
+      decision
     end
 
     # Tells the server whom the application authenticated. Later checks use that identity.
@@ -40,20 +46,35 @@ module Weir
     end
 
     def call(env)
-      decision = admit(env)
-      status, headers, body = decision.allowed? ? @app.call(env) : refusal(env, decision)
-      # The response's own headers win, as they may be those of a named action.
-      [status, headers.merge(decision.headers.except(*headers.keys.map(&:downcase))), body]
+      gate = admit(env)
+      gate.decision.allowed? ? run(env, gate) : with_headers(gate.decision, *refusal(env, gate.decision))
     end
 
     private
+
+    # Finishes the request however it ends, be it by a throw.
+    def run(env, gate)
+      sleep(gate.decision.delay_ms / 1000.0) unless gate.decision.delay_ms.zero?
+      status, headers, body = with_headers(gate.decision, *@app.call(env))
+      # Some servers take a status of -1 for a response that comes later.
+      finish = -> { gate.finish(status: (status.to_i if status.to_i.positive?)) }
+      # An Array runs none of the application's code, and a server need not close a hijacked response.
+      body.is_a?(Array) || env['rack.hijack_io'] || status == -1 ? finish.call : body = Body.new(body, &finish)
+      response = [status, headers, body]
+    ensure
+      gate.finish(status: 500, aborted: true) unless response
+    end
+
+    # The response's own headers win, as they may be those of a named action.
+    def with_headers(decision, status, headers, body)
+      [status, headers.merge(decision.headers.except(*headers.keys.map(&:downcase))), body]
+    end
 
     def admit(env)
       identity = { request: describe(env), attributes: @attributes&.call(env), authenticated: @authenticate&.call(env) }
       decision = @client.check(**identity)
       decision.strip.each { |name| env.delete("HTTP_#{name.upcase.tr('-', '_')}") }
       env['weir.gate'] = Gate.new(decision, @client, identity)
-      decision
     end
 
     def refusal(env, decision)

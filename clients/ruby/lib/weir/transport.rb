@@ -8,7 +8,9 @@ module Weir
   # Posts over kept-alive connections, each body at most once.
   class Transport
     # A call that got no reply has status 0.
-    Reply = Struct.new(:status, :body, :headers)
+    Reply = Struct.new(:status, :body, :headers) do
+      def cause = "#{status.zero? ? 'failed' : status} #{body[0, 300].inspect}"
+    end
 
     MAX_BODY_BYTES = 1 << 20
     # Well below the server's idle timeout, so that its close cannot cross a call.
@@ -25,17 +27,18 @@ module Weir
 
       @headers = headers
       @timeout = timeout
-      @settings = { **tls, use_ssl: @url.scheme == 'https', max_retries: 0, keep_alive_timeout: IDLE_SECONDS }
+      own = { use_ssl: @url.scheme == 'https', max_retries: 0, keep_alive_timeout: IDLE_SECONDS, read_timeout: nil }
+      @settings = { **tls, **own }
       @lock = Mutex.new
       connection # A wrong TLS setting must raise now, and not pass for an outage.
     end
 
-    def post(path, body)
+    def post(path, body, wait = 0)
       # The server hangs up on such a body, which would pass for an outage.
       return Reply.new(413, 'the call is too large') if body.bytesize > MAX_BODY_BYTES
 
       http = take || connection
-      response = Timeout.timeout(@timeout) { exchange(http, path, body) }
+      response = Timeout.timeout(@timeout + wait) { exchange(http, path, body) }
       idle { |connections| connections.push(http) }
       Reply.new(response.code.to_i, response.body.to_s, response.each_header.to_h)
     rescue Timeout::Error, IOError, SystemCallError, SocketError, Net::HTTPBadResponse, Net::HTTPHeaderSyntaxError,
