@@ -1,8 +1,10 @@
 package retry
 
 import (
+	"errors"
 	"math"
 	"testing"
+	"testing/synctest"
 )
 
 func near(t *testing.T, what string, got, want float64) {
@@ -119,4 +121,21 @@ func TestStateIsBounded(t *testing.T) {
 			t.Fatalf("after %d keys, the busy one is lost or too many are kept", id)
 		}
 	}
+}
+
+func TestTheLineIsBounded(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := newLane(&MustNew(Options{}).options)
+		l.resume, l.waiting = 1, maxWaiting-1
+		go func() {
+			if _, err := l.await(t.Context(), 0); err != nil {
+				t.Errorf("the last place in line: %v", err)
+			}
+		}()
+		synctest.Wait()
+		if _, err := l.await(t.Context(), 0); !errors.Is(err, ErrHeld) {
+			t.Errorf("one too many: %v", err)
+		}
+		_ = sleep(t.Context(), seconds(2), nil)
+	})
 }
