@@ -85,10 +85,26 @@ const Patience = 3 * time.Second
 // Flags is a set of up to 32 conditions, whose meaning is the caller's.
 type Flags uint32
 
+// Counting says where a shared store keeps a tally. A store in memory ignores it.
+type Counting uint8
+
+const (
+	// Exact asks the shared store about every operation.
+	Exact Counting = iota
+	// Leased lets a node charge a busy key in advance, and pay Charges out of that.
+	// It shares its tally with Exact. Result.State is then the node's latest view.
+	Leased
+	// PerNode keeps the tally on this node. If such an operation refuses to spend
+	// and raises flag 1, and that leaves the call's other operations nothing to
+	// change, the shared store is not called: they are Unasked.
+	PerNode
+)
+
 // Op is one operation on one key of one tally.
 type Op struct {
-	Kind    Kind
-	Posture Posture
+	Kind     Kind
+	Posture  Posture
+	Counting Counting
 	// Veto is raised if the operation does not fit; Unless keeps it from being applied.
 	Veto, Unless Flags
 	Tally        Tally
@@ -121,6 +137,8 @@ type Result struct {
 	Fits, Applied bool
 	// Degraded says that the verdict does not rest on the true tally.
 	Degraded bool
+	// Unasked says that State is that of an unused key, as the call was refused without it: see PerNode.
+	Unasked bool
 }
 
 // Judged reports whether operations of this kind can fail to fit.
