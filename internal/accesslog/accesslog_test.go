@@ -96,7 +96,7 @@ var samples = []sample{
 	{format: "gitlab", line: `{"time":"2027-01-04T13:41:19.500Z","duration_s":0.25,"status":200,"method":"GET","path":"/api/v4/user","params":[{"key":"a","value":"b"}],` +
 		`"remote_ip":"198.51.100.9, 127.0.0.1","ua":"curl","username":"ann"}`,
 		want: `13:41:19.25|198.51.100.9|GET|/api/v4/user|200|250ms|user=ann|User-Agent=curl`},
-	{format: "jsonl", line: `{"Time":"2027-01-04T14:41:19+01:00","user":42,"plan":"-","ip":null,"other":{"user":"x"},"action":"export","cost":{"tokens":900},"status":"401","duration_ms":1.5}`,
+	{format: "jsonl", line: `{"Time":"2027-01-04T14:41:19+01:00","user":42,"plan":"-","ip":null,"other":{"user":"x"},"action":"export","cost":{"tokens":900},"status":401.0,"duration_ms":1.5}`,
 		want: `13:41:19|export|401|1.5ms|user=42|plan=-|tokens*900`},
 	{format: "jsonl", line: `{"time":1799070079500,"cost":2,"attributes":{"user":"Zo\u00eb"},"request":{"uri":"/x","peer":"[::1]:80","headers":{"cookie":"sid=1"}}}`,
 		want: `13:41:19.5|[::1]:80|/x|user=Zoë|Cookie=sid=1|*2`},
@@ -107,6 +107,7 @@ var samples = []sample{
 		options: accesslog.Options{Nginx: `log_format timed '$msec $host $remote_addr "$request" $status $request_time '
 			'"$http_user_agent" $http_x_forwarded_for $remote_user';`},
 		want: `13:41:19.335|127.0.0.1|POST|shop.example|/login?a=1|401|500ms|user=ann|User-Agent=Bot "1"|X-Forwarded-For=198.51.100.9, 192.0.2.1`},
+	{format: "nginx", line: `1799070079.000 "GET /shop HTTP/1.1" /index.php`, options: accesslog.Options{Nginx: `$msec "$request" $uri`}, want: `13:41:19|GET|/shop`},
 	{format: "nginx", line: "04/Jan/2027:13:41:19 +0000 1.900 a:80, b:80 : c:80 /x?y=1\tpro\t7\tann",
 		options: accesslog.Options{Nginx: `$time_local $request_time $upstream_addr $uri$is_args$args\t${plan}\t$cookie_sid\t$jwt_sub`, Fields: []string{"user=$jwt_sub"}},
 		want:    `13:41:18|/x?y=1|1.9s|plan=pro|user=ann|Cookie=sid=7`},

@@ -32,7 +32,8 @@ type format struct {
 	headers, costs string
 }
 
-const common = `$remote_addr $ident $remote_user [$time_local] "$request" $status $bytes "$http_referer" "$http_user_agent" "$http_x_forwarded_for"`
+// common, like the other templates, has $_ for what is not read.
+const common = `$remote_addr $_ $remote_user [$time_local] "$request" $status $_ "$http_referer" "$http_user_agent" "$http_x_forwarded_for"`
 
 var (
 	seconds      = target{part: duration, unit: time.Second}
@@ -45,7 +46,7 @@ var (
 var variables = map[string]target{
 	"time_local": {part: endTime}, "time_iso8601": {part: endTime}, "msec": {part: endTime}, "request_time": seconds,
 	"remote_addr": {part: peer}, "remote_user": user, "status": {part: status},
-	"request": {part: requestLine}, "request_method": {part: method}, "request_uri": {part: uri}, "uri": {part: uri},
+	"request": {part: requestLine}, "request_method": {part: method}, "request_uri": {part: uri}, "uri": {part: rewritten},
 	"args": {part: query}, "query_string": {part: query}, "host": {part: host}, "http_host": {part: host},
 	"start_time": {part: startTime}, "duration_ms": milliseconds,
 }
@@ -56,8 +57,8 @@ var formats = []*format{
 	{name: "vhost_combined", template: "$host " + common, required: "status", fields: variables},
 	{
 		name: "envoy", required: "duration_ms", unescaped: true, viaProxy: true, fields: variables,
-		template: `[$start_time] "$request" $status $flags $received $sent $duration_ms $upstream_time ` +
-			`"$http_x_forwarded_for" "$http_user_agent" "$http_x_request_id" "$host" "$upstream"`,
+		template: `[$start_time] "$request" $status $_ $_ $_ $duration_ms $_ ` +
+			`"$http_x_forwarded_for" "$http_user_agent" "$http_x_request_id" "$host" "$_"`,
 	},
 	{name: "caddy", marks: []string{"ts", "request.uri"}, headers: "request.headers.", fields: map[string]target{
 		"ts": {part: endTime}, "duration": seconds, "status": {part: status}, "user_id": user,

@@ -54,7 +54,7 @@ func (p *jsonParser) field(path string) *jsonField {
 
 func (p *jsonParser) parse(line string, b *builder) error {
 	if line[0] != '{' {
-		return errors.New("it is not a JSON object")
+		return errors.New("it is not a JSON object; a JSON log has one on each line, with no array around them")
 	}
 	p.buffer.Reset()
 	p.buffer.WriteString(line)

@@ -5,6 +5,7 @@
 package accesslog
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
@@ -49,6 +50,8 @@ const (
 	method
 	host
 	uri
+	// rewritten is the path as the server changed it, which will do if there is no other.
+	rewritten
 	query
 	peer
 	action
@@ -72,14 +75,14 @@ type builder struct {
 	*Record
 	attributes, headers []weir.Attribute
 	costs               []weir.Cost
-	query               string
+	rewritten, query    string
 	clock               timeParser
 	timed, atEnd, whole bool
 }
 
 func (b *builder) begin(r *Record) {
 	*r = Record{}
-	b.Record, b.query, b.timed = r, "", false
+	b.Record, b.rewritten, b.query, b.timed = r, "", "", false
 	b.attributes, b.headers, b.costs = rest(b.attributes), rest(b.headers), rest(b.costs)
 }
 
@@ -104,7 +107,7 @@ func (b *builder) set(t *target, value string) (err error) {
 		b.Duration, err = parseDuration(value, t.unit)
 	case status:
 		// An application's own field may go by this name, and is no reason to lose the request.
-		if n, err := strconv.Atoi(value); err == nil && n >= 100 && n <= 999 {
+		if n, err := strconv.Atoi(strings.TrimSuffix(value, ".0")); err == nil && n >= 100 && n <= 999 {
 			b.Status = uint16(n)
 		}
 	case requestLine:
@@ -115,6 +118,8 @@ func (b *builder) set(t *target, value string) (err error) {
 		b.Host = value
 	case uri:
 		b.URI = value
+	case rewritten:
+		b.rewritten = value
 	case query:
 		b.query = value
 	case peer:
@@ -145,7 +150,7 @@ func (b *builder) setRequestLine(line string) error {
 	if i := strings.LastIndex(rest, " HTTP/"); i >= 0 {
 		rest = rest[:i]
 	}
-	b.Method, b.URI = verb, rest
+	b.Method, b.URI = verb, cmp.Or(b.URI, rest)
 	return nil
 }
 
@@ -180,7 +185,7 @@ func (b *builder) finish() error {
 		}
 		b.Time = max(b.Time-took.Microseconds(), 0)
 	}
-	if b.query != "" && !strings.Contains(b.URI, "?") {
+	if b.URI = cmp.Or(b.URI, b.rewritten); b.query != "" && !strings.Contains(b.URI, "?") {
 		b.URI += "?" + b.query
 	}
 	b.Attributes, b.Headers, b.Costs = b.attributes, b.headers, b.costs

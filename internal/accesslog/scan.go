@@ -164,7 +164,7 @@ func (s *scanner) detect(lines string) {
 
 // likeliest is the log's format or, while there is none, the one whose complaint will say most.
 func (s *scanner) likeliest(line string) parser {
-	if len(s.candidates) > 1 && strings.HasPrefix(line, "{") {
+	if len(s.candidates) > 1 && (strings.HasPrefix(line, "{") || strings.HasPrefix(line, "[{") || strings.TrimSpace(line) == "[") {
 		return s.candidates[len(s.candidates)-1].parser
 	}
 	return s.candidates[0].parser
