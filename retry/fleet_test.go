@@ -4,6 +4,8 @@ import (
 	"os"
 	"testing"
 	"time"
+
+	"github.com/weir/weir/retry"
 )
 
 const (
@@ -76,7 +78,8 @@ func TestFleet(t *testing.T) {
 
 func TestFleetOfBotocore(t *testing.T) {
 	each(t, func(t *testing.T, r row, _ bool) {
-		got := r.run(t, botocore)
+		peer := retry.StartBotocore(t)
+		got := r.run(t, func(uint64) clients { return botocore(peer) })
 		t.Logf("%v: %v", r.scenario, got)
 		if got.refused != r.botocore {
 			t.Errorf("the table says %d refusals", r.botocore)

@@ -52,13 +52,13 @@ type roundTripper func(*http.Request) (*http.Response, error)
 
 func (f roundTripper) RoundTrip(r *http.Request) (*http.Response, error) { return f(r) }
 
-// A fleet wraps the network in the client of each number.
-type fleet func(t *testing.T, seed uint64) func(client int, network http.RoundTripper) http.RoundTripper
+// clients wraps the network in the client of each number.
+type clients func(client int, network http.RoundTripper) http.RoundTripper
 
 // callKey finds a call's own source of latencies, which keeps a run independent of the scheduler.
 type callKey struct{}
 
-func (s scenario) run(t *testing.T, f fleet) (result tally) {
+func (s scenario) run(t *testing.T, f func(seed uint64) clients) (result tally) {
 	p, err := policy.Parse("weir.yaml", fmt.Appendf(nil, "headers: [%s]\nrules: [{name: all, limit: %d/%.0fs, %s}]", s.headers, s.limit, s.period.Seconds(), s.rule))
 	if err != nil {
 		t.Fatal(err)
@@ -86,7 +86,7 @@ func (s scenario) run(t *testing.T, f fleet) (result tally) {
 			return w.Result(), nil
 		})
 
-		client, rate := f(t, s.seed), float64(s.limit)/s.period.Seconds()
+		client, rate := f(s.seed), float64(s.limit)/s.period.Seconds()
 		request := httptest.NewRequest(http.MethodGet, "http://api.test/", nil)
 		served := make([]atomic.Int64, s.clients)
 		var wg sync.WaitGroup
@@ -120,7 +120,7 @@ func (s scenario) run(t *testing.T, f fleet) (result tally) {
 	return result
 }
 
-func ours(_ *testing.T, seed uint64) func(int, http.RoundTripper) http.RoundTripper {
+func ours(seed uint64) clients {
 	return func(client int, network http.RoundTripper) http.RoundTripper {
 		var mu sync.Mutex
 		random := rand.New(rand.NewPCG(^seed, uint64(client)))
@@ -134,8 +134,8 @@ func ours(_ *testing.T, seed uint64) func(int, http.RoundTripper) http.RoundTrip
 
 // botocore leaves every decision to the real one. It has no deadlines of its own,
 // so a call that is still waiting when ours would stop at the latest is dropped.
-func botocore(t *testing.T, _ uint64) func(int, http.RoundTripper) http.RoundTripper {
-	peer, start := retry.StartBotocore(t), time.Now()
+func botocore(peer *retry.Botocore) clients {
+	start := time.Now()
 	now := func() float64 { return time.Since(start).Seconds() }
 	var calls atomic.Int64
 	return func(client int, network http.RoundTripper) http.RoundTripper {
