@@ -40,7 +40,10 @@ func (b *block) failures() float64   { return b.failed / (b.done + b.failed) }
 func (b *block) occupancy() float64 { return b.busy / b.seconds }
 
 // latency is a mean of square roots, which sees queuing sooner than a plain mean, and a long tail less.
-func (b *block) latency() float64 { return math.Pow(b.roots/b.done, 2) }
+func (b *block) latency() float64 {
+	root := b.roots / b.done
+	return root * root
+}
 
 // cost is latency, raised steeply by overload, which may be quick.
 func (b *block) cost() float64 { return b.latency() / math.Pow(1-b.failures(), 4) }

@@ -59,7 +59,10 @@ func (r *room) askFor(ctx context.Context, name string, width int) {
 
 func (r *room) end(names ...string) {
 	for _, name := range names {
-		r.held[name].Release(seats.Success)
+		r.mu.Lock()
+		seat := r.held[name]
+		r.mu.Unlock()
+		seat.Release(seats.Success)
 		synctest.Wait()
 	}
 }
@@ -68,6 +71,8 @@ func (r *room) end(names ...string) {
 func (r *room) expect(want ...string) {
 	r.t.Helper()
 	synctest.Wait()
+	r.mu.Lock()
+	defer r.mu.Unlock()
 	if !slices.Equal(slices.Sorted(slices.Values(r.log)), slices.Sorted(slices.Values(want))) {
 		r.t.Errorf("got %q, want %q", r.log, want)
 	}

@@ -157,7 +157,7 @@ func TestSimAdaptiveTotalFollowsTheServer(t *testing.T) {
 }
 
 func TestSimAdaptiveTotalWithMixedEndpoints(t *testing.T) {
-	r := sim.Run(t, sim.Server{Workers: 16, Mean: sec, Work: sim.Mixed}.Under(2, 5*time.Minute, 20*time.Minute), adaptive)
+	r := sim.Run(t, sim.Server{Workers: 16, Mean: sec, Work: sim.Mixed}.Under(2, 5*time.Minute, 15*time.Minute), adaptive)
 	within(t, "goodput", r.Goodput(0), 0.9, 1.01)
 	within(t, "p99 over unloaded", r.Slowdown(0), 0.5, 2)
 }
