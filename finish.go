@@ -86,8 +86,10 @@ func (e *Engine) Finish(ctx context.Context, ticket string, result Result) error
 	}
 	t, err := e.sealer.unseal(ticket)
 	if err == nil {
+		defer t.recycle()
 		marker := t.marker(store.Redeem)
-		switch redeemed := &e.settle(ctx, t.holds, result, &marker, nil)[0]; {
+		t.ops = e.settle(ctx, t.holds, result, &marker, t.ops[:0])
+		switch redeemed := &t.ops[0]; {
 		case redeemed.Fits:
 		case redeemed.Degraded:
 			return ErrUnavailable

@@ -30,14 +30,12 @@ func (d *Decision) EachHeader(set func(name, value string)) {
 
 // SetHeaders puts the headers of EachHeader in header.
 func (d *Decision) SetHeaders(header http.Header) {
-	var values []string
-	d.EachHeader(func(name, value string) {
-		if values == nil {
-			values = make([]string, len(d.work.headers.fields))
-		}
-		values[0] = value
-		header[name], values = values[:1:1], values[1:]
-	})
+	h := d.headers()
+	text, values, start := string(h.text), make([]string, len(h.fields)), 0
+	for i, f := range h.fields {
+		values[i], start = text[start:f.end], f.end
+		header[f.name] = values[i : i+1 : i+1]
+	}
 }
 
 // headerList keeps all values in one buffer, so that they cost one allocation.

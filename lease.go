@@ -35,6 +35,7 @@ func (e *Engine) Renew(ctx context.Context, ticket string) error {
 	if err != nil {
 		return err
 	}
+	defer t.recycle()
 	return e.renew(ctx, t.holds, t.marker(store.Extend))
 }
 

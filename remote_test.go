@@ -47,7 +47,9 @@ func dialRemote(t *testing.T, url string, o weir.RemoteOptions) *weir.Remote {
 func everythingIn(d *weir.Decision) string {
 	header := http.Header{}
 	d.SetHeaders(header)
-	text := fmt.Sprintln(d.Status(), header, string(d.AppendJSON(nil)), d.Strip())
+	// Only a remote decision needs a ticket for what it holds.
+	body := strings.Replace(string(d.AppendJSON(nil)), `,"ticket":"`+d.Ticket+`"`, "", 1)
+	text := fmt.Sprintln(d.Status(), header, body, d.Strip(), d.Holds())
 	for _, o := range d.Rules {
 		text += fmt.Sprintln(o.Reason, o.Cost, o.Wait, o.Quota.Capacity())
 	}

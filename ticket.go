@@ -8,6 +8,7 @@ import (
 	"encoding/base64"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 
 	"golang.org/x/crypto/chacha20poly1305"
@@ -35,6 +36,21 @@ type ticket struct {
 	key      []byte
 	lifetime *quota.Quota
 	holds    []hold
+	// The rest is memory for reading and settling a ticket, which the next one reuses.
+	text, plain []byte
+	terms       terms
+	ops         []store.Op
+}
+
+var tickets = sync.Pool{New: func() any { return new(ticket) }}
+
+// maxPooledTicket keeps one large ticket from pinning its buffers for good.
+const maxPooledTicket = 16 << 10
+
+func (t *ticket) recycle() {
+	if cap(t.text) <= maxPooledTicket {
+		tickets.Put(t)
+	}
 }
 
 func (t *ticket) marker(kind store.Kind) store.Op {
@@ -110,15 +126,18 @@ func (s *sealer) seal(w *workspace) string {
 	return string(w.sealing[len(b):])
 }
 
+// unseal returns a ticket to be recycled.
 func (s *sealer) unseal(text string) (*ticket, error) {
+	t := tickets.Get().(*ticket)
 	text, ok := strings.CutPrefix(text, ticketPrefix)
-	b, err := ticketText.DecodeString(text)
-	if !ok || err != nil || len(b) < nameBytes {
-		return nil, ErrUnknownTicket
+	t.text = append(t.text[:0], text...)
+	b, err := ticketText.AppendDecode(t.plain[:0], t.text)
+	if t.plain = b; ok && err == nil && len(b) >= nameBytes {
+		t.name = b[:nameBytes]
+		if b, err = s.key().Open(b[nameBytes:nameBytes], t.name, b[nameBytes:], nil); err == nil && t.read(b) {
+			return t, nil
+		}
 	}
-	t := &ticket{name: b[:nameBytes]}
-	if b, err = s.key().Open(b[nameBytes:nameBytes], t.name, b[nameBytes:], nil); err != nil || !t.read(b) {
-		return nil, ErrUnknownTicket
-	}
-	return t, nil
+	t.recycle()
+	return nil, ErrUnknownTicket
 }

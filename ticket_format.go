@@ -38,12 +38,16 @@ func (t *ticket) append(b []byte) []byte {
 // read reports whether b is whole.
 func (t *ticket) read(b []byte) bool {
 	r := &ticketReader{rest: b}
-	t.key, t.lifetime = r.bytes(), r.quota()
+	t.key, t.lifetime, t.holds = r.bytes(), r.quota(), t.holds[:0]
 	for len(r.rest) > 0 {
-		head := r.take(2)
+		head, own := r.take(2), &t.terms
+		if len(t.holds) > 0 {
+			own = new(terms)
+		}
+		*own = terms{settles: head[0]&holdSettles != 0}
 		t.holds = append(t.holds, hold{
 			kind: holdKind(head[0] & holdKinds), shadow: head[0]&holdShadow != 0, onNode: head[0]&holdOnNode != 0, posture: store.Posture(head[1]),
-			terms: &terms{settles: head[0]&holdSettles != 0}, tally: r.tally(), quota: r.quota(), key: r.bytes(),
+			terms: own, tally: r.tally(), quota: r.quota(), key: r.bytes(),
 		})
 		h := &t.holds[len(t.holds)-1]
 		if h.kind == slotHold {

@@ -28,6 +28,10 @@ func stripReport(header http.Header) {
 func (p *proxy) hear(reply *http.Response) error {
 	if reply.StatusCode == http.StatusSwitchingProtocols { // It is written past the ResponseWriter.
 		_ = weirhttp.SetStatus(reply.Request, reply.StatusCode)
+		if socket, ok := reply.Body.(io.ReadWriteCloser); ok {
+			// Hiding CloseWrite ends the tunnel with its client. An application that ignored a half close would keep the slot.
+			reply.Body = struct{ io.ReadWriteCloser }{socket}
+		}
 	} else if reply.ContentLength < 0 {
 		stripReport(reply.Trailer) // So far these are only announced.
 		reply.Body = trailed{reply.Body, p, reply}
