@@ -7,6 +7,8 @@ import (
 	"net/http/httptest"
 	"strings"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/weir/weir"
 	"github.com/weir/weir/policy"
@@ -70,4 +72,26 @@ rules: [{name: one, by: [ip], limit: 1/1h}]`))
 			t.Errorf("%s logged %d warnings, want 1", path, n)
 		}
 	}
+}
+
+func TestForwardAuthHoldsAndTakesNoSlot(t *testing.T) {
+	p, err := policy.Parse("weir.yaml", []byte(`rules: [{name: slot, concurrency: 1}, {name: paced, limit: 1/1s, burst: 9, soft: 1}]`))
+	if err != nil {
+		t.Fatal(err)
+	}
+	synctest.Test(t, func(t *testing.T) {
+		var log bytes.Buffer
+		mux, logger, began := http.NewServeMux(), slog.New(slog.NewTextHandler(&log, nil)), time.Now()
+		Register(mux, weir.New(p, weir.Options{Logger: logger}), logger)
+		for i := range 3 {
+			r, w := httptest.NewRequest(http.MethodGet, "/v1/auth", nil), httptest.NewRecorder()
+			r.Header.Set("X-Forwarded-Uri", "/")
+			if mux.ServeHTTP(w, r); w.Code != http.StatusOK || time.Since(began) != time.Duration(i)*time.Second {
+				t.Errorf("request %d got %d after %s", i, w.Code, time.Since(began))
+			}
+		}
+		if !strings.Contains(log.String(), "this door cannot tell it") {
+			t.Errorf("the log has no warning: %s", &log)
+		}
+	})
 }
