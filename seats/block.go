@@ -25,19 +25,24 @@ type block struct {
 	// Busy and roots sum the former's latencies, in seconds, and their square roots.
 	samples, done, failed float64
 	busy, roots           float64
-	seconds               float64
+	// abandoned is the part of done whose callers left. It shows latency, but is no throughput.
+	abandoned float64
+	seconds   float64
 	demand
 }
 
 func (b *block) add(other block) {
-	b.done, b.failed = b.done+other.done, b.failed+other.failed
+	b.done, b.failed, b.abandoned = b.done+other.done, b.failed+other.failed, b.abandoned+other.abandoned
 	b.busy, b.roots, b.seconds = b.busy+other.busy, b.roots+other.roots, b.seconds+other.seconds
 }
 
-func (b *block) throughput() float64 { return b.done / b.seconds }
+func (b *block) throughput() float64 { return max(b.done-b.abandoned, 1) / b.seconds }
 func (b *block) failures() float64   { return b.failed / (b.done + b.failed) }
 
 func (b *block) occupancy() float64 { return b.busy / b.seconds }
+
+// hopeless says that callers' patience, not the server, is what bounds the latency.
+func (b *block) hopeless() bool { return 2*b.abandoned > b.done }
 
 // latency is a mean of square roots, which sees queuing sooner than a plain mean, and a long tail less.
 func (b *block) latency() float64 {
@@ -77,12 +82,15 @@ func (m *meter) take(s sample) (block, bool) {
 		return block{}, false
 	}
 	b, seats := &m.open, float64(s.width)
-	if s.overload {
+	if s.outcome == Overload {
 		b.failed += seats
 	} else {
 		took := float64(max(s.took, 1)) / 1e9
 		if m.latency > 0 {
 			took = min(took, maxOutlier*m.latency)
+		}
+		if s.outcome == Abandoned {
+			b.abandoned += seats
 		}
 		b.samples, b.done, b.busy, b.roots = b.samples+1, b.done+seats, b.busy+seats*took, b.roots+seats*math.Sqrt(took)
 	}

@@ -11,11 +11,11 @@ type estimator interface {
 	observe(sample) (total int)
 }
 
-// sample is work that has ended in Success or Overload.
+// sample is work that has ended, and is not Ignored.
 type sample struct {
 	now, took       time.Duration
 	width, inFlight int
-	overload        bool
+	outcome         Outcome
 	demand          demand
 }
 
@@ -35,7 +35,7 @@ type aimd struct{ bounded }
 func newAIMD(b bounded) estimator { return &aimd{b} }
 
 func (a *aimd) observe(s sample) int {
-	if s.overload || s.took > 5*time.Second {
+	if s.outcome != Success || s.took > 5*time.Second {
 		a.set(math.Floor(0.9 * a.limit))
 	} else if 2*s.inFlight >= a.total() {
 		a.set(a.limit + 1)
@@ -72,7 +72,7 @@ func (v *vegas) observe(s sample) int {
 	}
 	step := max(1, math.Floor(math.Log10(math.Floor(v.limit))))
 	switch queued := math.Ceil(v.limit * (1 - float64(v.base)/float64(s.took))); {
-	case s.overload:
+	case s.outcome != Success:
 		v.set(v.limit - step)
 	case float64(2*s.inFlight) < v.limit:
 	case queued <= step:

@@ -15,14 +15,14 @@ func TestNetflixSteps(t *testing.T) {
 	}{
 		{AIMD, sample{took: base, inFlight: 50}, 101},
 		{AIMD, sample{took: base, inFlight: 49}, 100},
-		{AIMD, sample{took: base, overload: true}, 90},
+		{AIMD, sample{took: base, outcome: Overload}, 90},
 		{AIMD, sample{took: 6 * time.Second}, 90},
 		{Vegas, sample{took: 10100 * time.Microsecond, inFlight: 100}, 112},
 		{Vegas, sample{took: 10400 * time.Microsecond, inFlight: 100}, 102},
 		{Vegas, sample{took: 11 * time.Millisecond, inFlight: 100}, 100},
 		{Vegas, sample{took: 2 * base, inFlight: 100}, 98},
 		{Vegas, sample{took: 2 * base, inFlight: 49}, 100},
-		{Vegas, sample{took: base, overload: true}, 98},
+		{Vegas, sample{took: base, outcome: Overload}, 98},
 		{Gradient2, sample{took: base, inFlight: 100}, 100.8},
 		{Gradient2, sample{took: 2 * base, inFlight: 100}, 95.85},
 		{Gradient2, sample{took: 4 * base, inFlight: 100}, 90.8},
@@ -49,7 +49,7 @@ func TestKneeBacksOffInAnOutageAndReturns(t *testing.T) {
 		for end := now + length; now < end; {
 			took := 10 * time.Millisecond * time.Duration(max(total, 40)) / 40
 			now, d.arrived, d.delayed = now+took/time.Duration(total), d.arrived+1, d.delayed+1
-			total = k.observe(sample{now: now, took: took, width: 1, inFlight: total, overload: down, demand: d})
+			total = k.observe(sample{now: now, took: took, width: 1, inFlight: total, outcome: map[bool]Outcome{true: Overload}[down], demand: d})
 		}
 	}
 	for _, down := range []bool{true, false, true, false} {

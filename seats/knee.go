@@ -1,6 +1,9 @@
 package seats
 
-import "math"
+import (
+	"cmp"
+	"math"
+)
 
 const (
 	// A trend, or one block's error, beyond these is a change and not chance.
@@ -71,6 +74,9 @@ func (k *knee) observe(s sample) int {
 			k.resume, k.edge = 0, 0
 		case k.probe != nil:
 			k.experiment(b)
+		case b.hopeless() && b.pressed():
+			k.base = cmp.Or(k.base, b.cost())
+			k.beginProbe(b.throughput(), false)
 		case k.base == 0:
 			k.search(b)
 		case b.pressed():
@@ -173,6 +179,8 @@ func (k *knee) experiment(b block) {
 	p.blocks++
 	cost, kept := p.sum.cost(), p.sum.throughput()/k.rate
 	switch {
+	case b.hopeless() && k.limit > k.lo:
+		k.beginProbe(b.throughput(), false)
 	case p.doubt && p.blocks == 1 && cost < 1.1*k.headroom()*k.base:
 		// There is less capacity, and the work is no slower.
 		k.move(k.limit * min(math.Pow(k.headroom()*k.base/cost, 0.75), 2))

@@ -117,8 +117,8 @@ func (l *Limiter) start(t *ticket, now time.Duration) {
 		t.width = lv.seatsFor(t)
 		l.occupy(t, t.width)
 	}
-	lv.noteWait(now - t.since)
-	t.since, t.inFlight = now, l.used
+	t.waited, t.since, t.inFlight = now-t.since, now, l.used
+	lv.noteWait(t.waited)
 	t.settle(running)
 }
 

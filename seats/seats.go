@@ -80,9 +80,8 @@ const (
 	Overload
 	// Ignored means that the work says nothing about load: it failed early, for one.
 	Ignored
-	// Abandoned means that the caller left first. That is a Success if the work had
-	// already taken longer than usual, and Ignored if not, so that impatient
-	// callers can neither hide a slowdown nor fake one.
+	// Abandoned means that the caller left before it had an answer. That is a sign of
+	// overload if the work had already taken longer than usual, and Ignored if not.
 	Abandoned
 )
 
@@ -133,7 +132,7 @@ type ticket struct {
 	key     uint64
 	width   int
 	// since is when it began to wait, and then when it began to run.
-	since time.Duration
+	since, waited time.Duration
 	// inFlight is the seats in use once it had started.
 	inFlight int
 	refusal  *Refusal
@@ -263,14 +262,17 @@ func (l *Limiter) finish(t *ticket, o Outcome, now time.Duration) {
 	}
 	l.occupy(t, -t.width)
 	lv.forget(t.flow)
-	if o == Abandoned && took > lv.hold {
-		o = Success
+	if o == Abandoned && t.waited >= min(lv.staleAfter(), max(took, minStale)) {
+		lv.overload(now) // The wait used up its caller's patience.
+	}
+	if o == Abandoned && (lv.holds == 0 || took <= lv.hold) {
+		o = Ignored
 	}
 	if o == Success {
 		lv.noteHold(took)
 	}
-	if l.estimator != nil && o <= Overload {
-		s := sample{now: now, took: took, width: t.width, inFlight: t.inFlight, overload: o == Overload, demand: l.demand}
+	if l.estimator != nil && o != Ignored {
+		s := sample{now: now, took: took, width: t.width, inFlight: t.inFlight, outcome: o, demand: l.demand}
 		if total := l.estimator.observe(s); total != l.total {
 			l.apportion(total)
 		}

@@ -170,6 +170,15 @@ func TestSimAdaptiveTotalBeforeAServerThatTurnsWorkAway(t *testing.T) {
 	within(t, "total", r.Between(10*sec, 40*sec).Limit, 12, 18)
 }
 
+// While every client times out, latency looks steady and throughput seems to follow the total.
+func TestSimAdaptiveTotalWhenClientsGiveUp(t *testing.T) {
+	scenario := sim.Server{Workers: 8, Mean: 100 * ms, Work: sim.Lognormal(0.25)}.Under(5, 40*sec, 70*sec)
+	scenario.Patience = sec
+	r := sim.Run(t, scenario, adaptive)
+	within(t, "goodput", r.Goodput(0), 0.9, 1.01)
+	within(t, "p99 over unloaded", r.Slowdown(0), 0.5, 2)
+}
+
 func TestSimAdaptiveTotalDoesNotDrift(t *testing.T) {
 	hour := sim.Server{Workers: 16, Mean: 4 * sec, Work: sim.Lognormal(0.25)}.Under(2, 0, 70*time.Minute)
 	r := sim.Run(t, hour, adaptive)

@@ -65,6 +65,7 @@ func Stream(decider weir.Decider, o Options) grpc.StreamServerInterceptor {
 	i := newInterceptor(decider, o)
 	return func(server any, stream grpc.ServerStream, info *grpc.StreamServerInfo, next grpc.StreamHandler) error {
 		return i.guard(stream.Context(), info.FullMethod, func(ctx context.Context) error {
+			ending.Stream(ctx)
 			return next(server, admitted{stream, ctx})
 		})
 	}

@@ -70,3 +70,24 @@ func TestStatusesSteerAnAdaptiveTotal(t *testing.T) {
 		}
 	}
 }
+
+func TestOnlyLeavingBeforeALateAnswerIsOverload(t *testing.T) {
+	for errand, want := range map[string]int{"late": 2, "early": 3, "streaming": 3} {
+		synctest.Test(t, func(t *testing.T) {
+			engine := newEngine("seats: {total: adaptive, algorithm: aimd, min: 1, initial: 2}", io.Discard)
+			guard := weirhttp.Middleware(engine, weirhttp.Options{})
+			sendErrand(t.Context(), guard(errands), "100ms")
+			ctx, leave := context.WithTimeout(t.Context(), map[bool]time.Duration{true: time.Millisecond, false: time.Second}[errand == "early"])
+			defer leave()
+			sendErrand(ctx, guard(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+				if errand == "streaming" {
+					w.WriteHeader(http.StatusOK)
+				}
+				<-r.Context().Done()
+			})), errand)
+			if got := engine.Stats().Seats.Total; got != want {
+				t.Errorf("%s: the total is %d, want %d", errand, got, want)
+			}
+		})
+	}
+}

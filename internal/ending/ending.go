@@ -26,6 +26,7 @@ type Ending struct {
 	mu     sync.Mutex
 	held   []held
 	seat   seats.Seat
+	stream bool
 	result weir.Result
 	// known says that the status has been seen or stated.
 	known, over bool

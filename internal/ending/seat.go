@@ -1,6 +1,7 @@
 package ending
 
 import (
+	"context"
 	"net/http"
 
 	"github.com/weir/weir"
@@ -20,12 +21,17 @@ func (e *Ending) Sit(d *weir.Decision) error {
 	return err
 }
 
+// Stream says that ctx's caller may well end the request by leaving, as can one whose reply has begun.
+func Stream(ctx context.Context) {
+	_ = amend(ctx, weir.Result{}, func(e *Ending) { e.stream = true }) // An empty result is valid.
+}
+
 // outcome is what an adaptive total should make of the request. The caller holds e.mu.
 func (e *Ending) outcome() seats.Outcome {
 	switch status := e.result.Status; {
-	case e.client.Err() != nil:
+	case e.client.Err() != nil && e.result.Aborted && !e.stream:
 		return seats.Abandoned
-	case e.result.Aborted:
+	case e.client.Err() != nil || e.result.Aborted:
 		return seats.Ignored
 	case status == http.StatusServiceUnavailable, status == http.StatusGatewayTimeout:
 		return seats.Overload

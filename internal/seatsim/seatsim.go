@@ -90,8 +90,10 @@ type Scenario struct {
 	Seed uint64
 	// Rejects takes the server's queue away: it answers "overloaded" instead.
 	Rejects bool
-	Changes []Change
-	Tenants []Tenant
+	// Patience, if set, is when a client leaves. The server still does its work.
+	Patience time.Duration
+	Changes  []Change
+	Tenants  []Tenant
 	// The tenants' results are of the requests that arrive from Warmup to Until, or to the end.
 	Warmup, Until, Length time.Duration
 }
@@ -102,11 +104,11 @@ type request struct {
 	release       func(seats.Outcome)
 }
 
-// event is a tenant's next arrival, or the end of a request's service.
+// event is a tenant's next arrival, the end of a request's service, or its client's leaving.
 type event struct {
-	at     time.Duration
-	tenant int
-	ends   *request
+	at           time.Duration
+	tenant       int
+	ends, leaves *request
 }
 
 type events []event
@@ -173,6 +175,8 @@ func (r *run) step(e event) {
 		r.busy--
 		q.release(seats.Success)
 		r.served(q)
+	} else if q := e.leaves; q != nil {
+		q.release(seats.Abandoned) // Only the first release counts.
 	} else {
 		r.send(e.tenant)
 	}
@@ -224,7 +228,9 @@ func (r *run) collect() (again bool) {
 			r.lost(q)
 			again = true
 		default:
-			r.backlog = append(r.backlog, q)
+			if r.backlog = append(r.backlog, q); r.Patience > 0 {
+				heap.Push(&r.events, event{at: max(q.arrived+r.Patience, r.now), leaves: q})
+			}
 		}
 	}
 	return again
