@@ -249,15 +249,19 @@ type replayReport struct{ *replay.Report }
 
 func (r replayReport) print(p *page) {
 	for _, s := range r.Sections() {
-		if s.Title != "" {
-			p.gap()
-			p.line("== %s", s.Title)
-		}
-		for _, line := range s.Lines {
-			p.line("%s", line)
-		}
-		for _, t := range s.Tables {
-			p.table(strings.ToUpper(strings.Join(t.Heading, "\t")), t.Rows)
-		}
+		p.section(s)
+	}
+}
+
+func (p *page) section(s replay.Section) {
+	if s.Title != "" {
+		p.gap()
+		p.line("== %s", s.Title)
+	}
+	for _, line := range s.Lines {
+		p.line("%s", line)
+	}
+	for _, t := range s.Tables {
+		p.table(strings.ToUpper(strings.Join(t.Heading, "\t")), t.Rows)
 	}
 }

@@ -51,7 +51,7 @@ type side struct {
 	version string
 	// members holds the rules by their Number, and then the block entries.
 	members []*member
-	blocks  map[string]*member
+	byName  map[string]*member
 	totals  Totals
 	// met holds the members that the request in hand met.
 	met []*member
@@ -110,15 +110,25 @@ func New(old, current *policy.Policy, o Options) (*Comparison, error) {
 }
 
 func newSide(p *policy.Policy) side {
-	s := side{version: p.Version, blocks: map[string]*member{}}
+	s := side{version: p.Version, byName: map[string]*member{}}
 	for _, r := range p.Rules {
 		s.members = append(s.members, &member{name: r.Name, id: r.ID, shadow: r.Mode == policy.Shadow, manner: manner(p, r)})
 	}
 	for _, f := range p.Block.List {
-		s.blocks[f.Name] = &member{name: f.Name, id: f.Name}
-		s.members = append(s.members, s.blocks[f.Name])
+		s.members = append(s.members, &member{name: f.Name, id: f.Name})
+	}
+	for _, m := range s.members {
+		s.byName[m.name] = m
 	}
 	return s
+}
+
+// member is nil for a rule that an operator has added to the policy.
+func (s *side) member(r *policy.Rule) *member {
+	if r.Number < len(s.members) && s.members[r.Number].name == r.Name {
+		return s.members[r.Number]
+	}
+	return s.byName[r.Name]
 }
 
 // manner is a digest of what a rule counts and how it punishes, which its outcomes do not show.
@@ -133,7 +143,8 @@ func manner(p *policy.Policy, r *policy.Rule) uint64 {
 	return xxhash.Sum64String(text)
 }
 
-// Add takes the decisions that the very policies given to New made on one request. It keeps neither.
+// Add takes the two policies' decisions on one request, and keeps neither. A rule that New was
+// not told of, as one added in an emergency, shows only in the totals and the keys.
 func (c *Comparison) Add(old, current *weir.Decision) {
 	c.requests++
 	c.touched = c.touched[:0]
@@ -165,13 +176,17 @@ func (c *Comparison) read(which int, d *weir.Decision) {
 	s := &c.sides[which]
 	s.totals.add(d)
 	s.met = s.met[:0]
-	if m := s.blocks[d.Rule]; m != nil && d.Reason == weir.Blocked {
+	if m := s.byName[d.Rule]; m != nil && d.Reason == weir.Blocked {
 		j := c.meet(which, m)
 		j.over, j.refused = true, true
 	}
 	for i := range d.Rules {
 		o := &d.Rules[i]
-		j := c.meet(which, s.members[o.Rule.Number])
+		m := s.member(o.Rule)
+		if m == nil {
+			continue
+		}
+		j := c.meet(which, m)
 		if j.end == 0 {
 			j.first = i
 		}
@@ -217,7 +232,7 @@ func (c *Comparison) differences(g *group, old, current *weir.Decision) (found d
 			found |= inMode
 		}
 		if p.Limit != q.Limit || p.Capacity() != q.Capacity() || p.Period != q.Period || p.Algorithm != q.Algorithm ||
-			a.Unit != b.Unit || a.Cost != b.Cost || c.sides[before].members[a.Rule.Number].manner != c.sides[after].members[b.Rule.Number].manner {
+			a.Unit != b.Unit || a.Cost != b.Cost || c.sides[before].member(a.Rule).manner != c.sides[after].member(b.Rule).manner {
 			found |= inLimit
 		}
 		if p.Align != q.Align || p.Zone.String() != q.Zone.String() {
@@ -229,7 +244,8 @@ func (c *Comparison) differences(g *group, old, current *weir.Decision) (found d
 
 func (c *Comparison) outcomes(g *group, which int, d *weir.Decision, into []*weir.Outcome) []*weir.Outcome {
 	for i := g.now[which].first; i < g.now[which].end; i++ {
-		if o := &d.Rules[i]; c.sides[which].members[o.Rule.Number].group == g && o.Reason != weir.Banned {
+		o := &d.Rules[i]
+		if m := c.sides[which].member(o.Rule); m != nil && m.group == g && o.Reason != weir.Banned {
 			into = append(into, o)
 		}
 	}

@@ -99,6 +99,19 @@ func TestMappedRulesCountARequestOnce(t *testing.T) {
 	}
 }
 
+func TestARuleAddedLaterShowsOnlyInTheTotals(t *testing.T) {
+	p := parse(t, rule("limit: 5/1m"))
+	c, _ := compare.New(p, p, compare.Options{})
+	req := weir.Request{Attributes: weir.Attrs("user", "ann")}
+	grown := parse(t, "rules: [{name: first, limit: 0/1m}, {name: r, by: user, limit: 5/1m}, {name: last, limit: 5/1m}]")
+	old, _ := virtual.New(grown, 0).Decide(t.Context(), 1e15, &req, nil)
+	current, _ := virtual.New(p, 0).Decide(t.Context(), 1e15, &req, nil)
+	c.Add(old, current)
+	if s := c.Summary(1); s.Old.Refused != 1 || s.Rules[0].Old.Matched != 1 || s.Rules[0].Old.Refused != 0 || s.Rules[0].Note != "" {
+		t.Errorf("%+v", s)
+	}
+}
+
 func TestBadMappings(t *testing.T) {
 	p := parse(t, "rules: [{name: web, limit: 1/1m}]")
 	for text, want := range map[string]string{"web=wbe": `new policy's rule "wbe"`, "web,web=web": "mapped twice", "web=": "such as", "web": "such as"} {

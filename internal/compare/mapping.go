@@ -3,6 +3,7 @@ package compare
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -63,18 +64,12 @@ func (c *Comparison) pair(mappings []Mapping) error {
 }
 
 func (s *side) find(name string) (*member, error) {
-	i := slices.IndexFunc(s.members, func(m *member) bool { return m.name == name })
-	switch {
-	case i >= 0 && s.members[i].group != nil:
+	if m := s.byName[name]; m != nil && m.group != nil {
 		return nil, errors.New("it is mapped twice")
-	case i >= 0:
-		return s.members[i], nil
+	} else if m != nil {
+		return m, nil
 	}
-	var names []string
-	for _, m := range s.members {
-		names = append(names, m.name)
-	}
-	if near := suggest.Nearest(name, names); near != "" {
+	if near := suggest.Nearest(name, slices.Sorted(maps.Keys(s.byName))); near != "" {
 		return nil, fmt.Errorf("there is none; the nearest is %q", near)
 	}
 	return nil, errors.New("there is none")

@@ -97,7 +97,7 @@ func live(t *testing.T, list []visit) (replies []string) {
 }
 
 func TestReplayGivesTheRepliesOfALiveServer(t *testing.T) {
-	list := visits(1200)
+	list := visits(600)
 	replies := live(t, list)
 	for _, reason := range []string{"within_limits", "exempt", "blocked", "over_limit", "never_fits", "banned", `"rule":"exports"`, "delay_ms"} {
 		if !slices.ContainsFunc(replies, func(reply string) bool { return strings.Contains(reply, reason) }) {

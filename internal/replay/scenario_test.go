@@ -92,7 +92,7 @@ func TestTransposedThresholdsShowInOneReplay(t *testing.T) {
 			calls = 300 // a runaway loop
 		}
 		log.add(calls, time.Duration(user)*time.Second, 100*time.Millisecond, `"user":"u%d","path":"/api"`, user)
-		log.add(1+user%2, time.Duration(user)*time.Second, time.Second, `"user":"u%d","path":"/"`, user)
+		log.add(user%10/9, time.Duration(user)*time.Second, time.Second, `"user":"u%d","path":"/"`, user)
 	}
 	replayed := func(api, web int64) replay.Rule {
 		return run(t, replay.Options{Policy: parse(t, fmt.Sprintf(limits, api, web))}, log.sorted()).Rules[0]

@@ -50,7 +50,7 @@ func (r *Report) Sections() []Section {
 		sections = append(sections, Section{Title: "Warnings", Lines: notes, Alarm: true})
 	}
 	if r.Comparison != nil {
-		sections = append(sections, comparison(r.Comparison))
+		sections = append(sections, Comparison(r.Comparison))
 	}
 	for _, rule := range r.Rules {
 		if rule.Matched > 0 {
@@ -169,7 +169,8 @@ func (p *Peaks) spread() []string {
 	return row
 }
 
-func comparison(c *compare.Summary) Section {
+// Comparison lays out what a change of policy does.
+func Comparison(c *compare.Summary) Section {
 	s := Section{Title: "Against the old policy " + c.Old.Version, Alarm: !c.Pass}
 	var rows [][]string
 	verdicts := map[compare.Verdict]int{}
