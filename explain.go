@@ -10,6 +10,7 @@ import (
 	"github.com/weir/weir/internal/cond"
 	"github.com/weir/weir/internal/credential"
 	"github.com/weir/weir/policy"
+	"github.com/weir/weir/quota"
 )
 
 // Explanation says how a policy sees one request.
@@ -174,6 +175,8 @@ func (w *workspace) explainCount(m *match) string {
 	var limits []string
 	for _, l := range m.limits {
 		switch {
+		case r.Dedupe != 0:
+			limits = append(limits, "one job (dedupe: "+r.Dedupe.String()+")")
 		case r.Concurrent():
 			limits = append(limits, fmt.Sprintf("%d at once", l.quota.Limit))
 		case len(r.Distinct) > 0:
@@ -194,6 +197,17 @@ func (w *workspace) explainCount(m *match) string {
 	}
 	if m.override < len(r.Overrides) {
 		why += ", by the override " + r.Overrides[m.override].When.String()
+	}
+	return why + explainOutcomes(r.Rule)
+}
+
+func explainOutcomes(r *policy.Rule) (why string) {
+	if len(r.CountOn) > 0 {
+		why = "; only a request that ends with " + r.CountOn.String() + " counts"
+	}
+	if b := r.Ban; b != nil {
+		offences := map[policy.Offence]string{policy.Refusal: "refusals", policy.Outcome: "of those", policy.Match: "requests"}[b.Offence]
+		why += fmt.Sprintf("; it bans for %s at %s %s", quota.FormatPeriod(b.Term.Period), b.Offences, offences)
 	}
 	return why
 }

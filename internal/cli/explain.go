@@ -148,8 +148,9 @@ func (r explainReport) print(p *page) {
 	d := r.Decision
 	for i := range d.Rules {
 		o := &d.Rules[i]
+		limit := choose(o.Quota.Algorithm == quota.Leases, fmt.Sprint(o.Quota.Limit, " at once"), o.Quota.String())
 		limits = append(limits, []string{
-			o.Rule.Name, o.Mode.String(), cmp.Or(o.Key(), "(everybody)"), o.Quota.String(),
+			o.Rule.Name, o.Mode.String(), cmp.Or(o.Key(), "(everybody)"), limit,
 			fmt.Sprintf("%s=%d", o.Unit, o.Cost), choose(o.Over, o.Reason.String(), "fits"),
 		})
 	}
@@ -162,6 +163,8 @@ func (r explainReport) print(p *page) {
 	switch {
 	case d.Rule != "":
 		verdict += ", by " + d.Rule
+	case d.Delay > 0:
+		verdict += ", after a delay of " + d.Delay.String()
 	case len(d.Rules) == 0:
 		verdict += "; no rule limits this request"
 	}
