@@ -9,6 +9,9 @@
 // What the Local posture admits is written to a ledger, and added to the backend
 // in the background. An operation that may have reached the backend never is.
 // Sets and markers have errands for that: see docs/outages.md for what they promise.
+//
+// Before all that, a node judges by itself the operations that are PerNode, and
+// the Leased ones that it holds a chunk for: see docs/leased.md.
 package guard
 
 import (
@@ -28,7 +31,7 @@ import (
 
 const (
 	defaultTimeout = 50 * time.Millisecond
-	// localBytes caps the tallies kept for the Local posture.
+	// localBytes caps the tallies kept for the Local posture, and apart from them those that are PerNode.
 	localBytes = 64 << 20
 	// tick paces probes and repayments.
 	tick = 100 * time.Millisecond
@@ -62,6 +65,8 @@ type Stats struct {
 	Owed int64
 	// Lost is how many of those were dropped, for lack of room or after an unknown outcome.
 	Lost int64
+	// Leases describes the Leased operations.
+	Leases LeaseStats
 }
 
 // Store is a store.Store. It is safe for concurrent use.
@@ -74,6 +79,8 @@ type Store struct {
 	local   *memory.Store
 	ledger  ledger
 	errands errands
+	perNode *memory.Store
+	leases  leases
 
 	degraded, recalled atomic.Int64
 
@@ -90,6 +97,7 @@ func New(backend Backend, opts Options) *Store {
 	s.clock.start(opts.Clock)
 	s.known.names = s.names
 	s.local = memory.New(memory.Options{MaxBytes: localBytes, Clock: s.clock.shared})
+	s.perNode = memory.New(memory.Options{MaxBytes: localBytes, Clock: s.clock.shared})
 	s.breaker = newBreaker(ctx, backend, cmp.Or(opts.Timeout, defaultTimeout), cmp.Or(opts.Logger, slog.Default()))
 	if opts.Down != nil {
 		s.breaker.openAll(opts.Down)
@@ -104,10 +112,24 @@ func (s *Store) Do(ctx context.Context, ops []store.Op) {
 		return
 	}
 	now := s.clock.own()
+	for i := range ops {
+		if ops[i].Counting != store.Exact {
+			s.doNearby(ctx, ops, now)
+			return
+		}
+	}
+	s.doExact(ctx, ops, now)
+}
+
+func (s *Store) doExact(ctx context.Context, ops []store.Op, now quota.Time) {
 	if s.known.recall(ops, now, now+s.clock.offset.Load()) {
 		s.recalled.Add(1)
 		return
 	}
+	s.dispatch(ctx, ops, now)
+}
+
+func (s *Store) dispatch(ctx context.Context, ops []store.Op, now quota.Time) {
 	if s.errands.size.Load() > 0 && slices.ContainsFunc(ops, func(op store.Op) bool { return !op.Kind.OnCounter() }) {
 		s.carryWithErrands(ctx, ops, now)
 		return
@@ -149,6 +171,7 @@ func (s *Store) tend(ctx context.Context) {
 		case <-sweeps.C:
 			s.known.sweep(s.clock.own())
 			s.local.Sweep()
+			s.perNode.Sweep()
 			s.breaker.grumble()
 		case <-ticks.C:
 			s.breaker.report()
@@ -166,7 +189,7 @@ func (s *Store) tend(ctx context.Context) {
 func (s *Store) Stats() Stats {
 	stats := Stats{
 		Down: s.breaker.open.Load() > 0, Outages: s.breaker.outages.Load(),
-		Degraded: s.degraded.Load(), Recalled: s.recalled.Load(),
+		Degraded: s.degraded.Load(), Recalled: s.recalled.Load(), Leases: s.leases.stats(),
 	}
 	stats.Owed, stats.Lost = s.ledger.counts()
 	held, lost := s.errands.counts()
@@ -175,12 +198,14 @@ func (s *Store) Stats() Stats {
 }
 
 // Close stops the background work, after spending up to a second on what is
-// still owed. It does not close the backend.
+// still owed or leased. It does not close the backend.
 func (s *Store) Close() {
 	s.stop()
 	s.tending.Wait()
+	s.closeLeases()
 	s.breaker.wait()
 	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 	defer cancel()
+	s.retire(ctx, true)
 	s.repay(ctx)
 }

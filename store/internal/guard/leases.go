@@ -1,0 +1,296 @@
+package guard
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/weir/weir/quota"
+	"github.com/weir/weir/store"
+)
+
+const (
+	leaseShards = 64
+	// maxLeased bounds the keys that have leases, and maxLimits the leases of one key. Others are counted exactly.
+	maxLeased, maxLimits = 1 << 13, 4
+	// maxLeasedKey is the longest key that is leased, as a lease holds a copy.
+	maxLeasedKey = 1 << 10
+	// knockSlots is the counters that a shard's other keys share.
+	knockSlots = 256
+	// takeTries bounds the charges of one refill, which other nodes can get ahead of.
+	takeTries = 3
+	// retireEvery paces the return of chunks.
+	retireEvery = 50 * time.Millisecond
+)
+
+// LeaseStats describes the chunks that a node has taken of busy keys.
+type LeaseStats struct {
+	// Keys is how many keys are being watched or leased.
+	Keys int64
+	// Answered is how many operations were judged without the backend.
+	Answered int64
+	// Calls is how many calls have asked for a chunk or returned some, and Chunks how many got one.
+	Calls, Chunks int64
+	// Taken is the chunks' units, of which Returned went back and Lapsed were neither spent nor returned.
+	Taken, Returned, Lapsed int64
+}
+
+// leases holds this node's leases.
+type leases struct {
+	shards [leaseShards]leaseShard
+	// begun starts the goroutine that retires chunks, which other stores do without.
+	begun sync.Once
+	// mu orders the start of background work and Close.
+	mu      sync.Mutex
+	closed  bool
+	workers sync.WaitGroup
+
+	calls, chunks, taken, returned, lapsed atomic.Int64
+}
+
+type leaseShard struct {
+	sync.Mutex
+	keys map[name][]*budget
+	// knocks counts the latest calls of keys that have no lease, so that a quiet one takes no memory.
+	knocks   [knockSlots]uint8
+	answered int64
+}
+
+func (t *leases) shardOf(n name) *leaseShard { return &t.shards[n[0]%leaseShards] }
+
+// find returns the lease of op's key and limit, which it opens for a key that is often charged, or nil.
+func (sh *leaseShard) find(n name, op *store.Op, now quota.Time) *budget {
+	known := sh.keys[n]
+	for _, l := range known {
+		// A chunk serves only the limit that it was taken under.
+		if q := l.op.Quota; q.Limit == op.Quota.Limit && q.Burst == op.Quota.Burst {
+			return l
+		}
+	}
+	if op.Kind != store.Charge {
+		return nil
+	}
+	if knocks := &sh.knocks[n[1]%knockSlots]; *knocks < busyAsks/2 {
+		*knocks++
+		return nil
+	}
+	if len(known) == maxLimits || len(known) == 0 && len(sh.keys) == maxLeased/leaseShards ||
+		len(op.Key) > maxLeasedKey || op.Quota.Limit == 0 || op.Quota.Algorithm >= quota.SlidingLog || horizonOf(op.Quota) < minHorizon {
+		return nil
+	}
+	if sh.keys == nil {
+		sh.keys = map[name][]*budget{}
+	}
+	q := *op.Quota
+	l := &budget{shard: sh, horizon: horizonOf(&q), since: now}
+	l.op = store.Op{Posture: store.Deny, Tally: op.Tally, Key: bytes.Clone(op.Key), Quota: &q}
+	sh.keys[n] = append(known, l)
+	return l
+}
+
+// spawn runs f in the background, unless the store is closed.
+func (t *leases) spawn(f func()) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if !t.closed {
+		t.workers.Go(f)
+	}
+	return !t.closed
+}
+
+// draw is how a lease dealt with an operation.
+type draw struct {
+	lease *budget
+	// from is the chunk that paid, if one did.
+	from *chunk
+	// answered says that the operation has its Result.
+	answered bool
+	// refilled, if not nil, is closed when it is worth trying again.
+	refilled <-chan struct{}
+}
+
+// draw judges op by this node's lease, if it can, and has that refilled. Unless
+// alone is set, op has company that goes to the backend, and is never refused here.
+func (s *Store) draw(op *store.Op, now quota.Time, first, alone bool) (d draw) {
+	if op.Kind != store.Charge && op.Kind != store.Peek || op.At != 0 || op.Cost > op.Quota.Capacity() {
+		return d
+	}
+	s.leases.begun.Do(func() { s.leases.spawn(s.tendLeases) })
+	n := s.names.of(op)
+	sh := s.leases.shardOf(n)
+	sh.Lock()
+	defer sh.Unlock()
+	l := sh.find(n, op, now)
+	if d.lease = l; l == nil {
+		return d
+	}
+	if first && op.Kind == store.Charge {
+		l.ask(op.Cost, now)
+	}
+	var held int64
+	d.from, held = l.pay(op, now)
+	if d.answered = d.from != nil || alone && l.refuse(op, now); d.answered {
+		sh.answered++
+	}
+	if d.answered && held > l.low || op.Kind != store.Charge || now < l.dry || !l.busy(now) {
+		return d
+	}
+	if l.refilled == nil && !s.breaker.isOpen(op) && s.leases.spawn(func() { s.refill(l) }) {
+		l.refilled = make(chan struct{})
+	}
+	if !d.answered {
+		d.refilled = l.refilled
+	}
+	return d
+}
+
+// refill takes a chunk. It goes around the postures: only the backend can give one.
+func (s *Store) refill(l *budget) {
+	ops := []store.Op{l.op}
+	op := &ops[0]
+	l.shard.Lock()
+	defer l.shard.Unlock()
+	for range takeTries {
+		sent, epoch := s.clock.own(), l.epoch
+		op.Cost = l.size(int64(max(s.backend.Nodes(), 1)), sent)
+		l.shard.Unlock()
+		s.leases.calls.Add(1)
+		err := s.try(context.Background(), ops, sent)
+		trip := roundTrip{sent, s.clock.own()}
+		l.shard.Lock()
+		if err != nil {
+			l.rest = trip.got + second // each try of unknown outcome may waste a chunk
+			break
+		}
+		if op.Applied {
+			s.leases.chunks.Add(1)
+			s.leases.taken.Add(op.Cost)
+		}
+		if !l.took(op, trip, epoch) {
+			break
+		}
+	}
+	close(l.refilled)
+	l.refilled = nil
+}
+
+// conclude tells the leases how a call ended for op.
+func (s *Store) conclude(op *store.Op, d *draw, raised store.Flags, now quota.Time) {
+	heldBack := op.Kind == store.Charge && op.Unless&raised != 0 && op.Fits
+	switch l := d.lease; {
+	case l != nil && (heldBack || op.Applied && !d.answered && !op.Degraded):
+		l.shard.Lock()
+		defer l.shard.Unlock()
+		if !heldBack {
+			l.admitted(op.Cost, now)
+			return
+		}
+		if l.retract(op.Cost); d.from != nil {
+			l.putBack(d.from, op.Cost, now)
+			op.Applied, op.State.Used = false, max(op.State.Used-op.Cost, 0)
+		}
+	case op.Applied && (op.Kind == store.Reset || op.Kind == store.Refund):
+		n := s.names.of(op)
+		sh := s.leases.shardOf(n)
+		sh.Lock()
+		defer sh.Unlock()
+		for _, l := range sh.keys[n] {
+			l.admitted(-op.Cost, now)
+			if l.dry = 0; op.Kind == store.Reset {
+				l.reset()
+			}
+		}
+	}
+}
+
+func (s *Store) tendLeases() {
+	ticks := time.NewTicker(retireEvery)
+	defer ticks.Stop()
+	for {
+		select {
+		case <-s.breaker.ctx.Done():
+			return
+		case <-ticks.C:
+			s.retire(s.breaker.ctx, false)
+		}
+	}
+}
+
+// retire returns what is left of the chunks that have ended, or of all, and closes the idle leases.
+// It stops, between shards, once ctx has ended.
+func (s *Store) retire(ctx context.Context, all bool) {
+	for i := 0; i < leaseShards && ctx.Err() == nil; i++ {
+		var refunds []store.Op
+		sh, now := &s.leases.shards[i], s.clock.own()
+		landed := now + 2*s.breaker.timeout.Microseconds()
+		sh.Lock()
+		clear(sh.knocks[:])
+		for n, known := range sh.keys {
+			known = slices.DeleteFunc(known, func(l *budget) bool {
+				var lapsed int64
+				refunds, lapsed = l.retire(refunds, all, now, landed)
+				s.leases.lapsed.Add(lapsed)
+				return all || l.idle(now)
+			})
+			if sh.keys[n] = known; len(known) == 0 {
+				delete(sh.keys, n)
+			}
+		}
+		sh.Unlock()
+		s.giveBack(refunds, landed-s.breaker.timeout.Microseconds())
+	}
+}
+
+// giveBack sends refunds, those of buckets only until latest. A window's can wait out an outage.
+func (s *Store) giveBack(refunds []store.Op, latest quota.Time) {
+	for len(refunds) > 0 {
+		// A call may name a key only once.
+		var batch, later []store.Op
+		for _, op := range refunds {
+			if slices.ContainsFunc(batch, func(other store.Op) bool { return other.Tally == op.Tally && bytes.Equal(other.Key, op.Key) }) {
+				later = append(later, op)
+			} else {
+				batch = append(batch, op)
+			}
+		}
+		now, err := s.clock.own(), ErrNotSent
+		if refunds = later; now <= latest && !s.breaker.bars(batch) {
+			s.leases.calls.Add(1)
+			err = s.try(context.Background(), batch, now)
+		}
+		for i := range batch {
+			switch op := &batch[i]; {
+			case op.Applied:
+				s.leases.returned.Add(op.Cost)
+			case errors.Is(err, ErrNotSent) && op.Quota.Algorithm != quota.TokenBucket:
+				s.ledger.refund(s.names.of(op), op, op.Cost, op.At, s.clock.shared())
+				s.leases.returned.Add(op.Cost)
+			default:
+				s.leases.lapsed.Add(op.Cost)
+			}
+		}
+	}
+}
+
+// closeLeases waits for the takes in flight. None follows.
+func (s *Store) closeLeases() {
+	s.leases.mu.Lock()
+	s.leases.closed = true
+	s.leases.mu.Unlock()
+	s.leases.workers.Wait()
+}
+
+func (t *leases) stats() LeaseStats {
+	stats := LeaseStats{Calls: t.calls.Load(), Chunks: t.chunks.Load(), Taken: t.taken.Load(), Returned: t.returned.Load(), Lapsed: t.lapsed.Load()}
+	for i := range t.shards {
+		sh := &t.shards[i]
+		sh.Lock()
+		stats.Keys, stats.Answered = stats.Keys+int64(len(sh.keys)), stats.Answered+sh.answered
+		sh.Unlock()
+	}
+	return stats
+}
