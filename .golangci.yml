@@ -8,7 +8,7 @@ linters:
       rules:
         quota:
           list-mode: strict
-          files: ["**/quota/*.go", "!$test"]
+          files: ["**/quota/*.go", "**/seats/*.go", "!$test"]
           allow: [$gostd]
         stores:
           list-mode: lax
