@@ -79,6 +79,7 @@ func (c *compiler) compile(parts []part) (*Policy, error) {
 		c.whole.Rules = append(c.whole.Rules, part.Rules...)
 	}
 	c.seats(parts)
+	c.resources(parts)
 	c.linkReplaces()
 	if len(c.errors) > 0 {
 		return nil, c.errors.Sorted()

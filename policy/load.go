@@ -101,7 +101,7 @@ func compileFiles(files []file) (*Policy, error) {
 		c.policy.Files = append(c.policy.Files, f.name)
 		parts = append(parts, part{spec, place{node: root}})
 		readable = readable && root != nil
-		judges = judges || spec.Rules != nil || len(spec.Block) > 0 || spec.Seats != nil
+		judges = judges || spec.Rules != nil || len(spec.Block) > 0 || spec.Seats != nil || len(spec.Resources) > 0
 	}
 	if !readable {
 		return nil, c.errors.Sorted()

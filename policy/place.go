@@ -99,6 +99,7 @@ var choices = map[string][]string{
 	"mode":       {"enforce", "shadow", "off"},
 	"counting":   {"exact", "leased", "per_node"},
 	"dedupe":     {"until_start", "until_end"},
+	"share":      {"fair", "proportional", "static", "none"},
 	"scope":      {"rule", "all"},
 
 	seatsAlgorithm: {"knee", "aimd", "vegas", "gradient2"},

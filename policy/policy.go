@@ -48,8 +48,11 @@ type Policy struct {
 	Actions map[string]*RuleSet
 	// Seats is nil if the policy has none.
 	Seats *Seats
+	// Resources are in file order.
+	Resources []*Resource
 
-	parts []part
+	resourceNames map[string]*Resource
+	parts         []part
 }
 
 // The slots of the built-in attributes.

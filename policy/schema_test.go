@@ -27,6 +27,7 @@ var requiredKeys = map[reflect.Type][]string{
 	reflect.TypeFor[RuleSpec]():     {"name"},
 	reflect.TypeFor[TableSpec]():    {"file", "key"},
 	reflect.TypeFor[SeatsSpec]():    {"total"},
+	reflect.TypeFor[ResourceSpec](): {"name"},
 	reflect.TypeFor[LevelSpec]():    {"name"},
 	reflect.TypeFor[BanSpec]():      {"for"},
 	reflect.TypeFor[FilterSpec]():   {"name"},

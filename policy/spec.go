@@ -16,6 +16,7 @@ type Spec struct {
 	Block          []FilterSpec             `yaml:"block,nullable" doc:"Requests that are always refused, unless they are exempt."`
 	Rules          []RuleSpec               `yaml:"rules,nullable" doc:"The limits. Every rule that matches a request counts it."`
 	Seats          *SeatsSpec               `yaml:"seats" doc:"How many requests run at once in each process, and who waits when there are more."`
+	Resources      []ResourceSpec           `yaml:"resources,nullable" doc:"Capacity that clients lease, and police themselves."`
 }
 
 // AttributeSpec declares an attribute. The zero value is one that the caller gives.

@@ -50,15 +50,16 @@ most that one key can be admitted in any span of one period.`,
 }
 
 type checkReport struct {
-	OK       bool            `json:"ok"`
-	Policy   string          `json:"policy"`
-	Version  string          `json:"version,omitempty"`
-	Errors   policy.Problems `json:"errors"`
-	Warnings policy.Problems `json:"warnings"`
-	Rules    []ruleReport    `json:"rules"`
-	Seats    *seatsReport    `json:"seats,omitempty"`
-	Against  string          `json:"against,omitempty"`
-	Changes  []policy.Change `json:"changes,omitzero"`
+	OK        bool            `json:"ok"`
+	Policy    string          `json:"policy"`
+	Version   string          `json:"version,omitempty"`
+	Errors    policy.Problems `json:"errors"`
+	Warnings  policy.Problems `json:"warnings"`
+	Rules     []ruleReport    `json:"rules"`
+	Seats     *seatsReport    `json:"seats,omitempty"`
+	Resources resourceReports `json:"resources,omitempty"`
+	Against   string          `json:"against,omitempty"`
+	Changes   []policy.Change `json:"changes,omitzero"`
 }
 
 type ruleReport struct {
@@ -123,6 +124,7 @@ func (o *checkOptions) check() (*checkReport, error) {
 	for _, rule := range p.Rules {
 		r.Rules = append(r.Rules, describeRule(p, rule))
 	}
+	r.Resources = describeResources(p.Resources)
 	if r.Seats, err = describeSeats(p.Seats); err != nil {
 		return nil, err
 	}
@@ -197,6 +199,7 @@ func (r *checkReport) print(p *page) {
 	p.table("RULE\tMODE\tBY\tLIMIT\tALGORITHM\tWORST CASE", rows)
 	p.table("RULE\tALSO", notes)
 	r.Seats.print(p)
+	r.Resources.print(p)
 	if r.Against != "" {
 		r.printChanges(p)
 	}
