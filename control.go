@@ -110,6 +110,12 @@ func (p *plan) mute(name string, later []Control) error {
 	return nil
 }
 
+// AllInShadow reports whether a control has put everything in shadow.
+func (e *Engine) AllInShadow() bool {
+	p := e.plan.Load()
+	return p.muting && slices.ContainsFunc(p.controls, func(c Control) bool { return c.Kind == Shadow && c.Rule == "" })
+}
+
 func (r *rule) mode() policy.Mode {
 	if r.muted {
 		return max(r.Mode, policy.Shadow)

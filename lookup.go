@@ -102,3 +102,13 @@ func (d *Decision) keyAttributes(m *match) (key []Attribute) {
 	}
 	return key
 }
+
+// ShowKey writes out a rule's key as Outcome.Key does, with secret values masked.
+func (e *Engine) ShowKey(rule string, key []Attribute) (string, error) {
+	d, err := e.plan.Load().matchKey(rule, key)
+	if err != nil {
+		return "", fmt.Errorf("%w: %w", ErrInvalid, err)
+	}
+	m := &d.work.matches[0]
+	return m.rule.describeKey(m.key), nil
+}

@@ -18,6 +18,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/weir/weir"
+	"github.com/weir/weir/internal/tracing"
 )
 
 // MaxBodyBytes bounds the body of a call.
@@ -115,7 +116,7 @@ func (h *Handler) check(w http.ResponseWriter, r *http.Request) {
 			err = h.wait(w, r, c)
 		} else {
 			// A call to the store that was cut short could take a slot that nobody knows of.
-			err = h.engine.Decide(context.Background(), &c.decoder.request, &c.decision)
+			err = h.engine.Decide(tracing.Detach(r.Context()), &c.decoder.request, &c.decision)
 		}
 		if err != nil {
 			return err

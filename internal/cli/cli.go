@@ -73,7 +73,7 @@ Each flag is also a variable: --max-memory is WEIR_MAX_MEMORY. The flag wins.`,
 	root.SetOut(plainWriter{os.Stdout})
 	root.SetErr(plainWriter{os.Stderr})
 	root.SetFlagErrorFunc(explainFlagError)
-	root.AddCommand(newServe(), newProxy(), newInit(), newCheck(), newExplain(), newTest(), newReplay(), newSchema())
+	root.AddCommand(newServe(), newProxy(), newInit(), newCheck(), newExplain(), newTest(), newReplay(), newAdmin(), newDemo(), newSchema())
 
 	// Left alone, an unknown shell gets help text and exit status 0, which a profile would then run.
 	root.InitDefaultCompletionCmd()

@@ -47,7 +47,7 @@ func (s *secret) read() error {
 }
 
 // tlsPorts are the ports that can speak TLS.
-var tlsPorts = []string{"http", "grpc", "resp", "admin", "listen"}
+var tlsPorts = []string{"http", "grpc", "resp", "admin", "metrics", "listen"}
 
 func (o *serveOptions) registerSecurity(cmd *cobra.Command) {
 	flags := cmd.Flags()

@@ -22,6 +22,9 @@ type serveOptions struct {
 	store, logFormat, logLevel string
 	secrets                    []*secret
 	envoy                      envoyOptions
+	decisionLog                string
+	// opened, if set, is told of the server before it runs.
+	opened func(context.Context, *server.Server)
 }
 
 func newServe() *cobra.Command {
@@ -58,8 +61,8 @@ func (o *serveOptions) register(cmd *cobra.Command) {
 	parsedFlag(cmd, &o.HTTP, parseAddress, "http", "ADDR", "127.0.0.1:8080", "address of the HTTP API, or off")
 	parsedFlag(cmd, &o.GRPC, parseAddress, "grpc", "ADDR", "127.0.0.1:8081", "address of Envoy's rate limit service, or off")
 	parsedFlag(cmd, &o.RESP, parseAddress, "resp", "ADDR", server.Off, "address for Redis clients, or off")
-	parsedFlag(cmd, &o.Admin, parseAddress, "admin", "ADDR", "127.0.0.1:6070", "address of the metrics, or off")
 
+	o.registerOperation(cmd)
 	o.registerStore(cmd)
 	o.registerSecurity(cmd)
 
@@ -82,6 +85,9 @@ func (o *serveOptions) complete() (err error) {
 		return err
 	}
 	if err := o.completeSecurity(); err != nil {
+		return err
+	}
+	if err := o.completeOperation(); err != nil {
 		return err
 	}
 	if err := o.completeStore(); err != nil {
@@ -136,6 +142,9 @@ func (o *serveOptions) run(ctx context.Context) error {
 			s.Reload()
 		}
 	}()
+	if o.opened != nil {
+		o.opened(ctx, s)
+	}
 	if err := s.Run(ctx); err != nil {
 		o.Logger.Error("stopped", "error", err)
 		return errReported

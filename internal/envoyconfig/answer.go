@@ -18,6 +18,7 @@ func (j *Judge) answer(t *trial, to *rls.Response) {
 		shown             *rls.Status
 		covered, degraded bool
 	)
+	shadow := j.allInShadow()
 	longer := func(old, i int) int {
 		if old >= 0 && to.Statuses[old].ResetSeconds >= to.Statuses[i].ResetSeconds {
 			return old
@@ -36,7 +37,7 @@ func (j *Judge) answer(t *trial, to *rls.Response) {
 			h.rule.counters.allowed.Add(1)
 			continue
 		}
-		j.describe(t, h, s)
+		j.describe(t, h, s, shadow)
 		degraded = degraded || t.ops[h.op].Degraded
 		if s.Remaining < math.MaxUint32 && (shown == nil || s.Remaining < shown.Remaining) {
 			shown = s
@@ -60,16 +61,16 @@ func (j *Judge) answer(t *trial, to *rls.Response) {
 			rls.Entry{Key: names.Remaining, Value: strconv.FormatUint(uint64(shown.Remaining), 10)},
 			rls.Entry{Key: names.Reset, Value: strconv.FormatInt(shown.ResetSeconds, 10)})
 	}
-	if refuser >= 0 && !j.options.Shadow {
+	if refuser >= 0 && !shadow {
 		to.Code = rls.OverLimit
 		to.Metadata = append(to.Metadata,
 			rls.Entry{Key: "rule", Value: t.hits[refuser].rule.Name}, rls.Entry{Key: "reason", Value: weir.OverLimit.String()})
 	}
-	j.totals.record(to.Code == rls.OK, covered && !j.options.Shadow, degraded)
+	j.totals.record(to.Code == rls.OK, covered && !shadow, degraded)
 }
 
 // describe fills in the status of a hit that went to the store.
-func (j *Judge) describe(t *trial, h *hit, s *rls.Status) {
+func (j *Judge) describe(t *trial, h *hit, s *rls.Status, shadow bool) {
 	const second = 1_000_000
 	r, op := h.rule, &t.ops[h.op]
 	over, remaining, wait := h.standing(op)
@@ -78,13 +79,16 @@ func (j *Judge) describe(t *trial, h *hit, s *rls.Status) {
 	case !over:
 		s.Remaining = uint32(remaining)
 		r.counters.allowed.Add(1)
-	case r.Shadow || j.options.Shadow:
+	case r.Shadow || shadow:
 		r.counters.wouldRefuse.Add(1)
 	default:
 		r.counters.refused.Add(1)
 	}
 	if over && !r.Shadow {
 		s.Code = rls.OverLimit
+	}
+	if observe := j.options.Observe; observe != nil {
+		observe(r.Name, h.key, over, !r.Shadow && !shadow, showKey)
 	}
 	if op.Degraded {
 		r.counters.degraded.Add(1)

@@ -19,6 +19,7 @@ import (
 // Options are that service's settings.
 type Options struct {
 	Source
+	Hooks
 	// Shadow admits every request, and leaves the statuses as they are.
 	Shadow bool
 	// QuotaMode puts every descriptor in quota mode.

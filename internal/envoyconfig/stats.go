@@ -55,7 +55,7 @@ func (j *Judge) AddStats(s *weir.Stats) {
 		if seen[n] {
 			continue
 		}
-		if seen[n] = true; r.Shadow || j.options.Shadow {
+		if seen[n] = true; r.Shadow || j.allInShadow() {
 			mode = policy.Shadow
 		}
 		s.Rules = append(s.Rules, weir.RuleStats{

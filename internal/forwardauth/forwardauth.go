@@ -5,7 +5,6 @@
 package forwardauth
 
 import (
-	"context"
 	"log/slog"
 	"net/http"
 	"strconv"
@@ -17,6 +16,7 @@ import (
 	"github.com/weir/weir"
 	"github.com/weir/weir/internal/normal"
 	"github.com/weir/weir/internal/problem"
+	"github.com/weir/weir/internal/tracing"
 )
 
 const noURI = "The proxy sent no X-Forwarded-Uri header, so the request to judge is unknown. " +
@@ -68,7 +68,7 @@ func (d *door) handler(refuse func(problem.Problem, http.ResponseWriter)) http.H
 			Peer: normal.Peer(r.RemoteAddr), ViaProxy: true, Header: r.Header,
 		}
 		c.request.HTTP, c.request.Finish = &c.raw, weir.FinishNever
-		if err := d.engine.Decide(context.Background(), &c.request, &c.decision); err != nil {
+		if err := d.engine.Decide(tracing.Detach(r.Context()), &c.request, &c.decision); err != nil {
 			refuse(problem.Unjudged(err, &c.raw), w)
 			return
 		}

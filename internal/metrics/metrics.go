@@ -10,6 +10,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 
 	"github.com/weir/weir"
+	"github.com/weir/weir/internal/activity"
 	"github.com/weir/weir/store/memory"
 	"github.com/weir/weir/store/redis"
 )
@@ -25,6 +26,10 @@ type Sources struct {
 	Rules  []func() []weir.RuleStats
 	Memory func() memory.Stats
 	Redis  func() redis.Stats
+
+	Activity  *activity.Tracker
+	Controls  func() []weir.Control
+	Candidate func() weir.Stats
 }
 
 // NewRegistry returns a registry of Weir's metrics, the Go runtime's and the process's.
@@ -107,6 +112,7 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 		rules = append(rules, source()...)
 	}
 	s.rules(rules)
+	s.rollout(c.Sources, rules)
 	if c.Memory != nil {
 		s.memory(c.Memory())
 	}

@@ -9,6 +9,7 @@ import (
 	"runtime"
 	"time"
 
+	"github.com/weir/weir/internal/activity"
 	"github.com/weir/weir/internal/envoyconfig"
 )
 
@@ -22,10 +23,14 @@ const UnixPrefix = "unix:"
 type Config struct {
 	// Policy is the path of a policy file or directory. With Envoy it may be "".
 	Policy string
+	// Candidate, if set, is the path of a policy that runs in shadow beside it.
+	Candidate string
 	// Envoy, if set, serves the domains of envoyproxy/ratelimit's files.
 	Envoy *envoyconfig.Options
 	// HTTP, GRPC, RESP and Admin are addresses to listen on, or Off.
 	HTTP, GRPC, RESP, Admin string
+	// Metrics, if set, is an address for only the metrics and the health check.
+	Metrics string
 
 	// Proxy, if set, puts the server in front of an application.
 	Proxy *ProxyConfig
@@ -44,6 +49,8 @@ type Config struct {
 	TLSClientSAN string
 	// Token, if set, is what callers must present for a decision.
 	Token string
+	// AdminToken, if set, is what operators must present.
+	AdminToken string
 
 	// ClientTimeout is how long a client has to send a request, and to take the reply.
 	ClientTimeout time.Duration
@@ -54,6 +61,9 @@ type Config struct {
 	// ShutdownTimeout is how long requests in flight then have to finish.
 	ShutdownTimeout time.Duration
 
+	// Node, if set, names the server among the others.
+	Node        string
+	DecisionLog activity.LogOptions
 	// Version is that of the program.
 	Version string
 	Logger  *slog.Logger

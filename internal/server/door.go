@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,12 +13,6 @@ import (
 	"os"
 	"strings"
 	"syscall"
-
-	"github.com/prometheus/client_golang/prometheus/promhttp"
-
-	"github.com/weir/weir"
-	"github.com/weir/weir/internal/api"
-	"github.com/weir/weir/internal/metrics"
 )
 
 // maxHeaderBytes bounds the header of a call to Weir itself.
@@ -52,6 +47,7 @@ func (s *Server) allDoors() []*door {
 		{name: "resp", address: s.config.RESP, build: s.respService},
 		s.proxyDoor(),
 		{name: "admin", address: s.config.Admin, build: s.adminService, last: true},
+		{name: "metrics", address: cmp.Or(s.config.Metrics, Off), build: s.metricsService, last: true},
 	}
 }
 
@@ -84,23 +80,11 @@ func removeStaleSocket(ctx context.Context, path string) {
 }
 
 func (s *Server) apiService() service {
+	handler := s.tracing.Join(s.envoyHealth(s.api))
 	if s.config.Token == "" {
-		return s.httpService("http", s.envoyHealth(s.api))
+		return s.httpService("http", handler)
 	}
-	return s.httpService("http", newToken(s.config.Token).guardHTTP(s.envoyHealth(s.api)))
-}
-
-func (s *Server) adminService() service {
-	sources := metrics.Sources{
-		Version: s.config.Version, Engine: s.stats, Malformed: s.api.Malformed,
-		Rules: []func() []weir.RuleStats{s.respStats},
-	}
-	s.addStoreMetrics(&sources)
-	registry := metrics.NewRegistry(sources)
-	mux := http.NewServeMux()
-	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{ErrorLog: s.errorLog()}))
-	mux.Handle("/healthcheck", api.Health(s.ready))
-	return s.httpService("admin", mux)
+	return s.httpService("http", newToken(s.config.Token).guardHTTP(handler))
 }
 
 type httpService struct{ *http.Server }

@@ -16,6 +16,7 @@ func (s *Server) openRules(options weir.Options) (err error) {
 	if s.config.Envoy != nil {
 		settings := *s.config.Envoy
 		settings.Alone = s.config.Policy == ""
+		settings.Hooks = envoyconfig.Hooks{Observe: s.activity.ObserveHit, Muted: func() bool { return s.engine.AllInShadow() }}
 		if s.envoy, err = envoyconfig.Open(settings, options.Store, s.log); err != nil {
 			return err
 		}

@@ -34,7 +34,7 @@ type proxyService struct {
 }
 
 func (s *Server) proxyService() service {
-	handler := proxy.New(proxy.Config{Upstream: s.config.Proxy.Upstream, Engine: s.engine, Stall: s.config.Proxy.Stall, Ready: s.ready, Logger: s.log})
+	handler := s.tracing.Join(proxy.New(proxy.Config{Upstream: s.config.Proxy.Upstream, Engine: s.engine, Stall: s.config.Proxy.Stall, Ready: s.ready, Logger: s.log}))
 	base, cut := context.WithCancel(context.Background())
 	p := &proxyService{httpService: s.httpService("listen", nil).(httpService), cut: cut}
 	p.Handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {

@@ -13,10 +13,13 @@ import (
 	"time"
 
 	"github.com/weir/weir"
+	"github.com/weir/weir/internal/activity"
+	"github.com/weir/weir/internal/admin"
 	"github.com/weir/weir/internal/api"
 	"github.com/weir/weir/internal/envoy"
 	"github.com/weir/weir/internal/envoyconfig"
 	"github.com/weir/weir/internal/forwardauth"
+	"github.com/weir/weir/internal/tracing"
 )
 
 // Server is a policy, a store and the doors to them.
@@ -31,6 +34,11 @@ type Server struct {
 	judges   envoy.Judges
 	api      *api.Handler
 	draining atomic.Bool
+
+	candidate *weir.Engine
+	activity  *activity.Tracker
+	admin     *admin.Admin
+	tracing   *tracing.Tracing
 }
 
 // PolicyError is Open's error for a policy that is unreadable or invalid.
@@ -49,6 +57,9 @@ func Open(ctx context.Context, config Config) (*Server, error) {
 }
 
 func (s *Server) open(ctx context.Context) (err error) {
+	if err := s.config.CheckAdmin(); err != nil {
+		return err
+	}
 	for _, d := range s.allDoors() {
 		if d.address == Off {
 			continue
@@ -66,8 +77,15 @@ func (s *Server) open(ctx context.Context) (err error) {
 	if err := s.openStore(); err != nil {
 		return err
 	}
-	if err := s.openRules(weir.Options{Store: s.store, Logger: s.log}); err != nil {
+	if s.tracing, err = tracing.Open(ctx, s.config.Version, s.log); err != nil {
+		return err
+	}
+	s.activity = activity.New(activity.Options{Logger: s.log, Log: s.config.DecisionLog})
+	if err := s.openRules(weir.Options{Store: s.store, Logger: s.log, Observe: s.activity.Observe, Trace: s.tracing.Trace()}); err != nil {
 		return PolicyError{err}
+	}
+	if err := s.openAdmin(); err != nil {
+		return err
 	}
 	s.api = api.New(s.engine, s.ready)
 	s.api.HandleDecision("/json", s.judges)
@@ -95,9 +113,25 @@ func (s *Server) close() error {
 // Reload reads the rules again. The outcome is logged; a bad file changes nothing.
 func (s *Server) Reload() {
 	_ = s.engine.Reload()
+	if s.candidate != nil {
+		_ = s.candidate.Reload()
+	}
 	if s.envoy != nil {
 		_ = s.envoy.Reload()
 	}
+}
+
+// Engine is the one behind every door.
+func (s *Server) Engine() *weir.Engine { return s.engine }
+
+// Address is where the named door listens, or "" if it is off.
+func (s *Server) Address(name string) string {
+	for _, d := range s.doors {
+		if d.name == name {
+			return d.listener.Addr().String()
+		}
+	}
+	return ""
 }
 
 func (s *Server) ready() bool { return !s.draining.Load() }
@@ -108,7 +142,14 @@ func (s *Server) Run(ctx context.Context) error {
 	defer cancel()
 
 	var tasks sync.WaitGroup
+	// These two go on while the server drains.
+	watching, stopWatching := context.WithCancel(context.WithoutCancel(ctx))
+	tasks.Go(func() { s.activity.Run(watching) })
+	tasks.Go(func() { s.admin.Run(watching) })
 	tasks.Go(func() { s.engine.Watch(ctx) })
+	if s.candidate != nil {
+		tasks.Go(func() { s.candidate.Watch(ctx) })
+	}
 	if s.envoy != nil {
 		tasks.Go(func() { s.envoy.Watch(ctx) })
 	}
@@ -128,8 +169,12 @@ func (s *Server) Run(ctx context.Context) error {
 
 	<-ctx.Done()
 	s.drain(context.WithoutCancel(ctx))
+	stopWatching()
 	tasks.Wait()
-	if err := errors.Join(append(failures, s.close())...); err != nil {
+	err := errors.Join(append(failures, s.close())...)
+	flushing, cancelFlush := context.WithTimeout(context.WithoutCancel(ctx), s.config.ShutdownTimeout)
+	defer cancelFlush()
+	if s.tracing.Close(flushing); err != nil {
 		return err
 	}
 	s.log.Info("stopped")
