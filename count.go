@@ -70,6 +70,7 @@ func (d *Decision) addOp(m *match, l *limit, kind store.Kind) *store.Op {
 	w.ops = append(w.ops, store.Op{})
 	op := &w.ops[len(w.ops)-1]
 	op.Kind, op.Posture, op.Tally, op.Key, op.Quota, op.Cost = kind, r.posture, l.tally, m.key, l.quota, m.cost
+	op.Counting = l.counting
 	d.Rules = append(d.Rules, Outcome{})
 	o := &d.Rules[len(d.Rules)-1]
 	o.Rule, o.Quota, o.Unit, o.Cost, o.limit, o.key = r.Rule, l.quota, r.terms.unit, m.cost, l, m.key
@@ -163,7 +164,7 @@ func (d *Decision) conclude(ctx context.Context, s store.Store) {
 	for i := range d.Rules {
 		o := &d.Rules[i]
 		o.read(&d.work.ops[i])
-		d.Degraded = d.Degraded || o.Degraded
+		d.Degraded, w.unasked = d.Degraded || o.Degraded, w.unasked || o.unasked
 		if o.Mode == policy.Enforce {
 			d.Allowed = d.Allowed && !o.Over
 			// A limit that is not over can still ask for a wait, if it counts refusals.
@@ -182,7 +183,7 @@ func (d *Decision) conclude(ctx context.Context, s store.Store) {
 
 func (o *Outcome) read(op *store.Op) {
 	q := op.Quota
-	o.Over, o.Degraded, o.Now = !op.Fits, op.Degraded, op.Now
+	o.Over, o.Degraded, o.Now, o.unasked = !op.Fits, op.Degraded, op.Now, op.Unasked && op.Fits
 	o.Used, o.Remaining, o.Reset = q.Used(op.State, op.Now), q.Remaining(op.State, op.Now), q.Reset(op.State, op.Now)
 	if o.Remaining < max(op.Cost, 1) && !(op.Fits && op.Kind.OnSet()) {
 		o.Wait = q.Wait(op.State, op.Now, op.Cost)

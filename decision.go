@@ -95,8 +95,9 @@ type Outcome struct {
 	// Delay is how long the rule's soft limit holds the request, or in shadow would.
 	Delay time.Duration
 
-	limit *limit
-	key   []byte
+	limit   *limit
+	key     []byte
+	unasked bool
 }
 
 // Key writes out the values that the limit counted by, as in "user=ann ip=192.0.2.1".

@@ -13,6 +13,7 @@ package weir
 import (
 	"context"
 	"log/slog"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -117,10 +118,10 @@ func (e *Engine) Decide(ctx context.Context, req *Request, d *Decision) (err err
 	return nil
 }
 
-func (e *Engine) decide(ctx context.Context, p *plan, req *Request, d *Decision) error {
+func (e *Engine) decide(ctx context.Context, p *plan, req *Request, d *Decision) (err error) {
 	w := &d.work
 	w.begin(e, req)
-	w.rehearsed = false
+	w.rehearsed, w.unasked = false, false
 	if err := d.match(p, req); err != nil {
 		return err
 	}
@@ -132,9 +133,12 @@ func (e *Engine) decide(ctx context.Context, p *plan, req *Request, d *Decision)
 		e.count(ctx, req, d)
 	}
 	if w.special {
-		return e.followUp(ctx, req, d)
+		err = e.followUp(ctx, req, d)
 	}
-	return nil
+	if w.unasked {
+		d.Rules = slices.DeleteFunc(d.Rules, func(o Outcome) bool { return o.unasked })
+	}
+	return err
 }
 
 func (d *Decision) match(p *plan, req *Request) error {
@@ -183,6 +187,8 @@ type workspace struct {
 	keys    []byte
 	// special says that some match is of a rule that does more than count requests.
 	special bool
+	// unasked says that a per-node limit refused before the store was asked about the others.
+	unasked bool
 	holding
 	rehearsal
 	// ops runs parallel to Decision.Rules, until the idle bans are dropped from those. A ticket's marker comes last.

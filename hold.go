@@ -18,6 +18,7 @@ const maxHolderBytes = 256
 type hold struct {
 	kind           holdKind
 	posture        store.Posture
+	counting       store.Counting
 	shadow, onNode bool
 	terms          *terms
 	tally          store.Tally
@@ -163,7 +164,7 @@ func (w *workspace) started(req *Request) bool {
 
 func (m *match) hold(op *store.Op) hold {
 	h := hold{
-		posture: op.Posture, shadow: !m.enforcing, onNode: op.Degraded, terms: &m.rule.terms,
+		posture: op.Posture, counting: op.Counting, shadow: !m.enforcing, onNode: op.Degraded, terms: &m.rule.terms,
 		tally: op.Tally, quota: op.Quota, key: op.Key, member: op.Member, cost: op.Cost, receipt: op.State.Time,
 	}
 	if op.Kind.OnSet() {
@@ -173,7 +174,7 @@ func (m *match) hold(op *store.Op) hold {
 }
 
 func (h *hold) op(kind store.Kind) store.Op {
-	return store.Op{Kind: kind, Posture: h.posture, Tally: h.tally, Quota: h.quota, Key: h.key, Member: h.member}
+	return store.Op{Kind: kind, Posture: h.posture, Counting: h.counting, Tally: h.tally, Quota: h.quota, Key: h.key, Member: h.member}
 }
 
 func (w *workspace) reportUnfinishable(r *rule) {

@@ -82,9 +82,10 @@ type rule struct {
 }
 
 type limit struct {
-	rule  *rule
-	quota *quota.Quota
-	tally store.Tally
+	rule     *rule
+	quota    *quota.Quota
+	tally    store.Tally
+	counting store.Counting
 	// label and terms are the limit's name and description in the IETF headers.
 	label, terms string
 }
@@ -168,13 +169,18 @@ func (r *rule) finite(quotas []quota.Quota) []limit {
 	return limits
 }
 
+var countings = [...]store.Counting{policy.Exact: store.Exact, policy.Leased: store.Leased, policy.PerNode: store.PerNode}
+
 // newLimit puts q in the place of the rule's limit i.
 func (r *rule) newLimit(q *quota.Quota, i int) limit {
 	names := []string{r.plan.space + r.ID, r.plan.Units[r.Unit]}
 	if len(r.Distinct) > 0 {
 		names = append(names, "distinct")
 	}
-	l := limit{rule: r, quota: q, tally: store.NewTally(q, names...)}
+	if r.Counting == policy.PerNode {
+		names = append(names, "per node")
+	}
+	l := limit{rule: r, quota: q, tally: store.NewTally(q, names...), counting: countings[r.Counting]}
 	l.label, l.terms = r.advertise(q, i)
 	return l
 }

@@ -70,7 +70,7 @@ type totals struct {
 type result uint8
 
 const (
-	// resultNone is that of a ban that is not in force.
+	// resultNone is that of a ban that is not in force, or of a limit that was not asked.
 	resultNone result = iota
 	resultSkipped
 	resultReplaced
@@ -188,7 +188,7 @@ func (m *match) result(ops []store.Op) result {
 		over = over || !ops[i].Fits
 	}
 	switch {
-	case m.standing == watched && !over:
+	case m.standing == watched && !over, len(ops) > 0 && ops[0].Unasked && !over:
 		return resultNone
 	case m.standing == skipped:
 		return resultSkipped

@@ -13,14 +13,15 @@ const (
 	holdShadow = 1 << (iota + 2)
 	holdOnNode
 	holdSettles
-	holdKinds = holdShadow - 1
+	holdCounting // and the bit above it
+	holdKinds    = holdShadow - 1
 )
 
 func (t *ticket) append(b []byte) []byte {
 	b = appendQuota(appendBytes(b, t.key), t.lifetime)
 	for i := range t.holds {
 		h := &t.holds[i]
-		head := byte(h.kind) | flagIf(h.shadow, holdShadow) | flagIf(h.onNode, holdOnNode) | flagIf(h.terms.settles, holdSettles)
+		head := byte(h.kind) | byte(h.counting)*holdCounting | flagIf(h.shadow, holdShadow) | flagIf(h.onNode, holdOnNode) | flagIf(h.terms.settles, holdSettles)
 		b = appendQuota(appendTally(append(b, head, byte(h.posture)), h.tally), h.quota)
 		if b = appendBytes(b, h.key); h.kind == slotHold {
 			b = appendBytes(b, h.member)
@@ -47,7 +48,7 @@ func (t *ticket) read(b []byte) bool {
 		*own = terms{settles: head[0]&holdSettles != 0}
 		t.holds = append(t.holds, hold{
 			kind: holdKind(head[0] & holdKinds), shadow: head[0]&holdShadow != 0, onNode: head[0]&holdOnNode != 0, posture: store.Posture(head[1]),
-			terms: own, tally: r.tally(), quota: r.quota(), key: r.bytes(),
+			counting: store.Counting(head[0] / holdCounting), terms: own, tally: r.tally(), quota: r.quota(), key: r.bytes(),
 		})
 		h := &t.holds[len(t.holds)-1]
 		if h.kind == slotHold {
