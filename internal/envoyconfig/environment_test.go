@@ -3,6 +3,7 @@ package envoyconfig
 import (
 	"fmt"
 	"os"
+	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -83,8 +84,8 @@ func TestOptions(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	want := Options{Source{"/r/s/config", true, true, true}, true, true, true, true, env.Headers, false}
-	if env.Options != want || fmt.Sprint(env.Headers, env.Ignored) != "&{RateLimit-Limit RateLimit-Remaining t} []" {
+	want := Options{Source: Source{"/r/s/config", true, true, true}, Shadow: true, QuotaMode: true, SpareOthers: true, EchoRequest: true, Headers: env.Headers}
+	if !reflect.DeepEqual(env.Options, want) || fmt.Sprint(env.Headers, env.Ignored) != "&{RateLimit-Limit RateLimit-Remaining t} []" {
 		t.Errorf("got %+v, %+v", env, env.Headers)
 	}
 }
