@@ -115,6 +115,11 @@ func (js Judges) ShouldRateLimit(ctx context.Context, request *rls.Request, resp
 	return nil
 }
 
+// RegisterService adds a service, before Serve.
+func (s *Server) RegisterService(desc *grpc.ServiceDesc, impl any) {
+	s.grpc.RegisterService(desc, impl)
+}
+
 // Serve answers calls on l. It returns nil once Shutdown has been called.
 func (s *Server) Serve(l net.Listener) error {
 	if err := s.grpc.Serve(l); !errors.Is(err, grpc.ErrServerStopped) {

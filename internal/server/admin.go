@@ -31,7 +31,7 @@ func (c *Config) CheckAdmin() error {
 
 // adminTables are the dashboard's sections beyond the engine's own.
 func (s *Server) adminTables() []func() *admin.Table {
-	return nil
+	return []func() *admin.Table{s.capacityTable}
 }
 
 func (s *Server) openAdmin() error {
@@ -99,7 +99,9 @@ func (s *Server) metricsHandler() http.Handler {
 		sources.Candidate = s.candidate.Stats
 	}
 	s.addStoreMetrics(&sources)
-	return promhttp.HandlerFor(metrics.NewRegistry(sources), promhttp.HandlerOpts{ErrorLog: s.errorLog()})
+	registry := metrics.NewRegistry(sources)
+	registry.MustRegister(metrics.Capacity{Allocator: s.allocator.Stats, Quota: s.quota.Stats})
+	return promhttp.HandlerFor(registry, promhttp.HandlerOpts{ErrorLog: s.errorLog()})
 }
 
 func (s *Server) adminService() service {

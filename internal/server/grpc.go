@@ -5,16 +5,19 @@ import (
 	"net"
 	"time"
 
+	rlqsv3 "github.com/envoyproxy/go-control-plane/envoy/service/rate_limit_quota/v3"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials"
 
 	"github.com/weir/weir/internal/envoy"
+	"github.com/weir/weir/internal/rlqs"
 )
 
 // grpcService bounds the shutdown of a gRPC server, which by itself waits out
 // every handshake under way even when told to stop.
 type grpcService struct {
 	*envoy.Server
+	quota *rlqs.Service
 	// handshake is the longest that one can take.
 	handshake time.Duration
 	// overdue ends when the shutdown has run out of time.
@@ -23,7 +26,7 @@ type grpcService struct {
 }
 
 func (s *Server) grpcService() service {
-	g := &grpcService{handshake: s.config.ClientTimeout}
+	g := &grpcService{quota: s.quota, handshake: s.config.ClientTimeout}
 	options := []grpc.ServerOption{grpc.ConnectionTimeout(g.handshake)}
 	if config := s.tlsFor("grpc", "h2"); config != nil {
 		options = append(options, grpc.Creds(credentials.NewTLS(config)))
@@ -32,6 +35,7 @@ func (s *Server) grpcService() service {
 		options = append(options, grpc.ChainStreamInterceptor(newToken(s.config.Token).guardGRPC))
 	}
 	g.Server = envoy.NewServer(s.judges, options...)
+	rlqsv3.RegisterRateLimitQuotaServiceServer(g.Server, g.quota)
 	g.overdue, g.expire = context.WithCancel(context.Background())
 	return g
 }
@@ -40,6 +44,7 @@ func (g *grpcService) Serve(l net.Listener) error { return g.Server.Serve(grpcLi
 
 func (g *grpcService) Shutdown(ctx context.Context) error {
 	context.AfterFunc(ctx, g.expire)
+	g.quota.Close()
 	return g.Server.Shutdown(ctx)
 }
 

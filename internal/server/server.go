@@ -15,10 +15,12 @@ import (
 	"github.com/weir/weir"
 	"github.com/weir/weir/internal/activity"
 	"github.com/weir/weir/internal/admin"
+	"github.com/weir/weir/internal/allocate"
 	"github.com/weir/weir/internal/api"
 	"github.com/weir/weir/internal/envoy"
 	"github.com/weir/weir/internal/envoyconfig"
 	"github.com/weir/weir/internal/forwardauth"
+	"github.com/weir/weir/internal/rlqs"
 	"github.com/weir/weir/internal/tracing"
 )
 
@@ -34,6 +36,9 @@ type Server struct {
 	judges   envoy.Judges
 	api      *api.Handler
 	draining atomic.Bool
+
+	allocator *allocate.Allocator
+	quota     *rlqs.Service
 
 	candidate *weir.Engine
 	activity  *activity.Tracker
@@ -84,10 +89,12 @@ func (s *Server) open(ctx context.Context) (err error) {
 	if err := s.openRules(weir.Options{Store: s.store, Logger: s.log, Observe: s.activity.Observe, Trace: s.tracing.Trace()}); err != nil {
 		return PolicyError{err}
 	}
+	s.openCapacity()
 	if err := s.openAdmin(); err != nil {
 		return err
 	}
 	s.api = api.New(s.engine, s.ready)
+	s.api.HandleCapacity(s.allocator)
 	s.api.HandleDecision("/json", s.judges)
 	forwardauth.Register(&s.api.ServeMux, s.engine, s.log)
 	for _, d := range s.doors {
@@ -147,6 +154,7 @@ func (s *Server) Run(ctx context.Context) error {
 	tasks.Go(func() { s.activity.Run(watching) })
 	tasks.Go(func() { s.admin.Run(watching) })
 	tasks.Go(func() { s.engine.Watch(ctx) })
+	tasks.Go(func() { s.allocator.Watch(ctx) })
 	if s.candidate != nil {
 		tasks.Go(func() { s.candidate.Watch(ctx) })
 	}

@@ -24,7 +24,7 @@ type SharedStore struct {
 }
 
 type keeper interface {
-	store.Store
+	store.Keeper
 	io.Closer
 }
 

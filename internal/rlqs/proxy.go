@@ -1,0 +1,137 @@
+package rlqs
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+	"strconv"
+	"sync"
+	"time"
+
+	rlqsv3 "github.com/envoyproxy/go-control-plane/envoy/service/rate_limit_quota/v3"
+	typev3 "github.com/envoyproxy/go-control-plane/envoy/type/v3"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/durationpb"
+)
+
+// workers is how many of a proxy's buckets wait for the store at once.
+const workers = 16
+
+// proxy is the other end of a stream. The protocol gives it no identity beyond that.
+type proxy struct {
+	*Service
+	name, domain string
+	// held has the buckets by their ids' wire form; made counts all there have been.
+	held map[string]*bucket
+	made int
+	// reported is when the last periodic report came, and interval how far apart those are.
+	reported time.Time
+	interval time.Duration
+}
+
+// read takes in a report, and answers for the buckets that are new, or whose demand has moved.
+func (p *proxy) read(ctx context.Context, r *report) (actions []*action) {
+	p.domain = cmp.Or(p.domain, r.Domain)
+	moved := map[*bucket]bool{}
+	for _, u := range r.BucketQuotaUsages {
+		p.allowed.Add(u.NumRequestsAllowed)
+		p.denied.Add(u.NumRequestsDenied)
+		if elapsed := u.TimeElapsed.AsDuration(); elapsed >= time.Second {
+			p.reported, p.interval = r.at, max(p.interval, elapsed)
+		}
+		id, _ := proto.MarshalOptions{Deterministic: true}.Marshal(u.BucketId) // It has just been decoded.
+		switch b := p.held[string(id)]; {
+		case b != nil:
+			if b.demand.add(u, r.at) {
+				moved[b] = true
+			}
+		case len(u.BucketId.GetBucket()) == 0:
+			p.refused.Add(1)
+		case len(id) > maxIDBytes || len(p.held) >= maxStreamBuckets || p.buckets.Load() >= maxBuckets:
+			p.refused.Add(1)
+			actions = append(actions, abandon(u.BucketId))
+		default:
+			p.made++
+			p.buckets.Add(1)
+			b = newBucket(u.BucketId, p.domain, p.name+"/"+strconv.Itoa(p.made))
+			b.wire, b.demand = string(id), newDemand(u, r.at)
+			p.held[b.wire], moved[b] = b, true
+		}
+	}
+	return append(actions, p.assign(ctx, slices.Collect(maps.Keys(moved)))...)
+}
+
+func (p *proxy) due() (due []*bucket) {
+	now := time.Now()
+	for _, b := range p.held {
+		if !now.Before(b.next) {
+			due = append(due, b)
+		}
+	}
+	return due
+}
+
+// assign gives each bucket its strategy, or abandons it.
+func (p *proxy) assign(ctx context.Context, buckets []*bucket) []*action {
+	actions := make([]*action, len(buckets))
+	each(buckets, func(i int, b *bucket) {
+		// A bucket that comes back starts full, so it must have had the time to fill.
+		if b.demand.idle() >= max(minIdle, b.refill) {
+			p.release(ctx, b.client, b.stakes)
+			actions[i] = abandon(b.id)
+		} else {
+			actions[i] = assignment(b.id, p.strategy(ctx, b))
+		}
+	})
+	for i, a := range actions {
+		if a.GetAbandonAction() != nil {
+			delete(p.held, buckets[i].wire)
+			p.buckets.Add(-1)
+			p.abandoned.Add(1)
+		}
+	}
+	return actions
+}
+
+// leave keeps the shares booked until the Envoy's next report is due. It goes on
+// using them till then, and at that moment subscribes anew, here or on another node.
+func (p *proxy) leave(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, refresh)
+	defer cancel()
+	back := p.reported.Add(min(cmp.Or(p.interval, usualInterval), lease))
+	each(slices.Collect(maps.Values(p.held)), func(_ int, b *bucket) {
+		for _, s := range b.stakes {
+			if s.pool.Lease = max(time.Until(back).Truncate(time.Millisecond), time.Millisecond); ctx.Err() == nil {
+				_, _ = p.allocator.Lease(ctx, s.pool, s.request) // Failing that, the longer lease lapses.
+			}
+		}
+	})
+	p.buckets.Add(-int64(len(p.held)))
+}
+
+func each(buckets []*bucket, do func(int, *bucket)) {
+	var group sync.WaitGroup
+	for first := range min(workers, len(buckets)) {
+		group.Go(func() {
+			for i := first; i < len(buckets); i += workers {
+				do(i, buckets[i])
+			}
+		})
+	}
+	group.Wait()
+}
+
+func abandon(id *rlqsv3.BucketId) *action {
+	return &action{BucketId: id, BucketAction: &rlqsv3.RateLimitQuotaResponse_BucketAction_AbandonAction_{
+		AbandonAction: &rlqsv3.RateLimitQuotaResponse_BucketAction_AbandonAction{},
+	}}
+}
+
+func assignment(id *rlqsv3.BucketId, strategy *typev3.RateLimitStrategy) *action {
+	return &action{BucketId: id, BucketAction: &rlqsv3.RateLimitQuotaResponse_BucketAction_QuotaAssignmentAction_{
+		QuotaAssignmentAction: &rlqsv3.RateLimitQuotaResponse_BucketAction_QuotaAssignmentAction{
+			AssignmentTimeToLive: durationpb.New(lease), RateLimitStrategy: strategy,
+		},
+	}}
+}

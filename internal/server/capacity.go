@@ -1,0 +1,47 @@
+package server
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/weir/weir/internal/admin"
+	"github.com/weir/weir/internal/allocate"
+	"github.com/weir/weir/internal/rlqs"
+)
+
+// maxPoolRows bounds the dashboard's table, in which resources come before rules.
+const maxPoolRows = 100
+
+func (s *Server) openCapacity() {
+	s.allocator = allocate.New(s.store, s.engine.Policy)
+	s.quota = rlqs.New(s.engine, s.allocator, s.store.Secret)
+}
+
+func (s *Server) capacityTable() *admin.Table {
+	pools := s.allocator.Stats().Pools
+	if len(pools) == 0 {
+		return nil
+	}
+	t := &admin.Table{Title: "Leased capacity", Fleet: true, Columns: []string{"Name", "Share", "Capacity", "Wanted", "Leased", "Clients", "Largest holders"}}
+	if len(pools) > maxPoolRows {
+		t.Title += fmt.Sprintf(" (%d of %d)", maxPoolRows, len(pools))
+	}
+	for _, p := range pools[:min(len(pools), maxPoolRows)] {
+		name, unit := p.Key, ""
+		if p.Kind == allocate.Rule {
+			name, unit = strings.TrimSpace(p.Name+" "+p.Key), "/min"
+		}
+		if p.Learning {
+			p.Share += ", relearning"
+		}
+		amount := func(n float64) string { return humanize.CommafWithDigits(n, 2) + unit }
+		var holders []string
+		for _, h := range p.Holders[:min(len(p.Holders), 3)] {
+			holders = append(holders, fmt.Sprintf("%q %s", h.Client, amount(h.Gets)))
+		}
+		t.Rows = append(t.Rows, []string{name, p.Share, amount(p.Capacity), amount(p.Wants), amount(p.Leased), fmt.Sprint(p.Clients), strings.Join(holders, ", ")})
+	}
+	return t
+}
