@@ -57,7 +57,7 @@ func (e *Engine) forget(ctx context.Context, rule string, key []Attribute, pick 
 	}
 	ops := make([]store.Op, len(limits))
 	for i, l := range limits {
-		ops[i] = store.Op{Kind: store.Reset, Tally: l.tally, Quota: l.quota, Key: d.work.matches[0].key}
+		ops[i] = store.Op{Kind: store.Reset, Counting: l.counting, Tally: l.tally, Quota: l.quota, Key: d.work.matches[0].key}
 	}
 	if e.apply(ctx, ops); slices.ContainsFunc(ops, func(op store.Op) bool { return op.Degraded }) {
 		return ErrUnavailable
