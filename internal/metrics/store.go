@@ -37,4 +37,5 @@ func (s scrape) redis(stats redis.Stats) {
 	s.add(storeRecalled, float64(stats.Recalled))
 	s.add(storeOwed, float64(stats.Owed))
 	s.add(storeLost, float64(stats.Lost))
+	s.leased(stats.Leases)
 }

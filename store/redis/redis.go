@@ -118,7 +118,7 @@ func (s *Store) Secret() [32]byte { return *s.backend.secret.Load() }
 // Now is the time on the server's clock, as its latest replies showed it.
 func (s *Store) Now() quota.Time { return s.backend.expected(s.backend.elapsed()) }
 
-// Close leaves the fleet and disconnects. Later operations are Degraded.
+// Close returns what it has leased, leaves the fleet and disconnects. Later operations are Degraded.
 func (s *Store) Close() error {
 	s.closing.Do(func() {
 		s.guard.Close()
@@ -129,6 +129,9 @@ func (s *Store) Close() error {
 
 // Health is the part of Stats that tells how failures and floods were met.
 type Health = guard.Stats
+
+// LeaseStats is the part of Health that tells of store.Leased operations.
+type LeaseStats = guard.LeaseStats
 
 // Stats describes a store's traffic and health.
 type Stats struct {

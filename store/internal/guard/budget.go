@@ -83,6 +83,8 @@ type budget struct {
 	// demand is of the horizon that began at since, and of the one before.
 	demand [2]struct{ asks, units int64 }
 	since  quota.Time
+	// keep is until when the budget stays open: a second after the key was last busy.
+	keep quota.Time
 	// cost is that of the latest charge.
 	cost int64
 	// own is a bucket as only this node's admissions have filled it, on this node's clock.
@@ -116,6 +118,9 @@ func (b *budget) ask(cost int64, now quota.Time) {
 	}
 	d := &b.demand[0]
 	d.asks, d.units, b.cost = d.asks+1, min(d.units+cost, quota.MaxAmount), max(cost, 1)
+	if d.asks == busyAsks {
+		b.keep = now + second
+	}
 }
 
 // retract undoes ask for a charge that another limit held back.
@@ -147,6 +152,7 @@ func (b *budget) pay(op *store.Op, now quota.Time) (from *chunk, held int64) {
 	for _, c := range b.chunks {
 		n := c.usable(q, now)
 		if held += n; from == nil && n >= max(op.Cost, 1) {
+			b.shard.lapsed += c.left - n
 			from, c.left = c, n
 		}
 	}
@@ -172,6 +178,7 @@ func (b *budget) pay(op *store.Op, now quota.Time) (from *chunk, held int64) {
 // putBack undoes pay.
 func (b *budget) putBack(c *chunk, cost int64, now quota.Time) {
 	if b.admitted(-cost, now); c.epoch != b.epoch || cost == 0 {
+		b.shard.lapsed += cost
 		return
 	}
 	if c.left += cost; !slices.Contains(b.chunks, c) {
@@ -260,20 +267,27 @@ func (b *budget) dropVoid() {
 	q := b.op.Quota
 	b.chunks = slices.DeleteFunc(b.chunks, func(c *chunk) bool {
 		held := c.usable(q, b.seen.got)
-		return held > b.ahead || held > 0 && q.Algorithm != quota.TokenBucket && c.state.Time != b.seen.state.Time
+		void := held > b.ahead || held > 0 && q.Algorithm != quota.TokenBucket && c.state.Time != b.seen.state.Time
+		if void {
+			b.shard.lapsed += c.left
+		}
+		return void
 	})
 }
 
 // reset forgets all that the backend has forgotten.
 func (b *budget) reset() {
+	for _, c := range b.chunks {
+		b.shard.lapsed += c.left
+	}
 	b.epoch++
 	clear(b.demand[:])
 	b.chunks, b.seen, b.own, b.dry = nil, sight{}, quota.State{}, 0
 }
 
 // retire removes the chunks that have ended, or all. It appends the refunds of what
-// is left of them, which have until landed to reach the backend, and counts the rest.
-func (b *budget) retire(refunds []store.Op, all bool, now, landed quota.Time) (_ []store.Op, lapsed int64) {
+// is left of them, which have until landed to reach the backend.
+func (b *budget) retire(refunds []store.Op, all bool, now, landed quota.Time) []store.Op {
 	q := b.op.Quota
 	b.chunks = slices.DeleteFunc(b.chunks, func(c *chunk) bool {
 		if !all && c.usable(q, now) > 0 {
@@ -293,16 +307,16 @@ func (b *budget) retire(refunds []store.Op, all bool, now, landed quota.Time) (_
 				b.rest = max(b.rest, now+min(q.Expires(quota.State{Used: c.left}), maxRest/wasteShare)*wasteShare)
 			}
 		}
-		if lapsed += c.left - back; back > 0 {
+		if b.shard.lapsed += c.left - back; back > 0 {
 			op := b.op
 			op.Kind, op.Cost, op.At = store.Refund, back, c.state.Time
 			refunds = append(refunds, op)
 		}
 		return true
 	})
-	return refunds, lapsed
+	return refunds
 }
 
 func (b *budget) idle(now quota.Time) bool {
-	return len(b.chunks) == 0 && b.refilled == nil && now >= max(b.since+second, b.rest)
+	return len(b.chunks) == 0 && b.refilled == nil && now >= max(b.keep, b.rest)
 }

@@ -56,8 +56,8 @@ type leaseShard struct {
 	sync.Mutex
 	keys map[name][]*budget
 	// knocks counts the latest calls of keys that have no lease, so that a quiet one takes no memory.
-	knocks   [knockSlots]uint8
-	answered int64
+	knocks           [knockSlots]uint8
+	answered, lapsed int64
 }
 
 func (t *leases) shardOf(n name) *leaseShard { return &t.shards[n[0]%leaseShards] }
@@ -65,10 +65,10 @@ func (t *leases) shardOf(n name) *leaseShard { return &t.shards[n[0]%leaseShards
 // find returns the lease of op's key and limit, which it opens for a key that is often charged, or nil.
 func (sh *leaseShard) find(n name, op *store.Op, now quota.Time) *budget {
 	known := sh.keys[n]
-	for _, l := range known {
+	for _, b := range known {
 		// A chunk serves only the limit that it was taken under.
-		if q := l.op.Quota; q.Limit == op.Quota.Limit && q.Burst == op.Quota.Burst {
-			return l
+		if q := b.op.Quota; q.Limit == op.Quota.Limit && q.Burst == op.Quota.Burst {
+			return b
 		}
 	}
 	if op.Kind != store.Charge {
@@ -86,10 +86,10 @@ func (sh *leaseShard) find(n name, op *store.Op, now quota.Time) *budget {
 		sh.keys = map[name][]*budget{}
 	}
 	q := *op.Quota
-	l := &budget{shard: sh, horizon: horizonOf(&q), since: now}
-	l.op = store.Op{Posture: store.Deny, Tally: op.Tally, Key: bytes.Clone(op.Key), Quota: &q}
-	sh.keys[n] = append(known, l)
-	return l
+	b := &budget{shard: sh, horizon: horizonOf(&q), since: now, keep: now + second}
+	b.op = store.Op{Posture: store.Deny, Tally: op.Tally, Key: bytes.Clone(op.Key), Quota: &q}
+	sh.keys[n] = append(known, b)
+	return b
 }
 
 // spawn runs f in the background, unless the store is closed.
@@ -104,7 +104,7 @@ func (t *leases) spawn(f func()) bool {
 
 // draw is how a lease dealt with an operation.
 type draw struct {
-	lease *budget
+	budget *budget
 	// from is the chunk that paid, if one did.
 	from *chunk
 	// answered says that the operation has its Result.
@@ -124,73 +124,73 @@ func (s *Store) draw(op *store.Op, now quota.Time, first, alone bool) (d draw) {
 	sh := s.leases.shardOf(n)
 	sh.Lock()
 	defer sh.Unlock()
-	l := sh.find(n, op, now)
-	if d.lease = l; l == nil {
+	b := sh.find(n, op, now)
+	if d.budget = b; b == nil {
 		return d
 	}
 	if first && op.Kind == store.Charge {
-		l.ask(op.Cost, now)
+		b.ask(op.Cost, now)
 	}
 	var held int64
-	d.from, held = l.pay(op, now)
-	if d.answered = d.from != nil || alone && l.refuse(op, now); d.answered {
+	d.from, held = b.pay(op, now)
+	if d.answered = d.from != nil || alone && b.refuse(op, now); d.answered {
 		sh.answered++
 	}
-	if d.answered && held > l.low || op.Kind != store.Charge || now < l.dry || !l.busy(now) {
+	if d.answered && held > b.low || op.Kind != store.Charge || now < b.dry || !b.busy(now) {
 		return d
 	}
-	if l.refilled == nil && !s.breaker.isOpen(op) && s.leases.spawn(func() { s.refill(l) }) {
-		l.refilled = make(chan struct{})
+	if b.refilled == nil && !s.breaker.isOpen(op) && s.leases.spawn(func() { s.refill(b) }) {
+		b.refilled = make(chan struct{})
 	}
 	if !d.answered {
-		d.refilled = l.refilled
+		d.refilled = b.refilled
 	}
 	return d
 }
 
 // refill takes a chunk. It goes around the postures: only the backend can give one.
-func (s *Store) refill(l *budget) {
-	ops := []store.Op{l.op}
+func (s *Store) refill(b *budget) {
+	ops := []store.Op{b.op}
 	op := &ops[0]
-	l.shard.Lock()
-	defer l.shard.Unlock()
+	b.shard.Lock()
+	defer b.shard.Unlock()
 	for range takeTries {
-		sent, epoch := s.clock.own(), l.epoch
-		op.Cost = l.size(int64(max(s.backend.Nodes(), 1)), sent)
-		l.shard.Unlock()
+		sent, epoch := s.clock.own(), b.epoch
+		op.Cost = b.size(int64(max(s.backend.Nodes(), 1)), sent)
+		b.shard.Unlock()
 		s.leases.calls.Add(1)
 		err := s.try(context.Background(), ops, sent)
 		trip := roundTrip{sent, s.clock.own()}
-		l.shard.Lock()
+		b.shard.Lock()
 		if err != nil {
-			l.rest = trip.got + second // each try of unknown outcome may waste a chunk
+			b.rest = trip.got + second // each try of unknown outcome may waste a chunk
 			break
 		}
 		if op.Applied {
 			s.leases.chunks.Add(1)
 			s.leases.taken.Add(op.Cost)
 		}
-		if !l.took(op, trip, epoch) {
+		if !b.took(op, trip, epoch) {
 			break
 		}
 	}
-	close(l.refilled)
-	l.refilled = nil
+	close(b.refilled)
+	b.refilled = nil
 }
 
 // conclude tells the leases how a call ended for op.
 func (s *Store) conclude(op *store.Op, d *draw, raised store.Flags, now quota.Time) {
 	heldBack := op.Kind == store.Charge && op.Unless&raised != 0 && op.Fits
-	switch l := d.lease; {
-	case l != nil && (heldBack || op.Applied && !d.answered && !op.Degraded):
-		l.shard.Lock()
-		defer l.shard.Unlock()
+	switch b := d.budget; {
+	case b != nil && (heldBack || op.Applied && !d.answered && !op.Degraded):
+		b.shard.Lock()
+		defer b.shard.Unlock()
 		if !heldBack {
-			l.admitted(op.Cost, now)
+			b.admitted(op.Cost, now)
 			return
 		}
-		if l.retract(op.Cost); d.from != nil {
-			l.putBack(d.from, op.Cost, now)
+		if b.retract(op.Cost); d.from != nil {
+			b.putBack(d.from, op.Cost, now)
 			op.Applied, op.State.Used = false, max(op.State.Used-op.Cost, 0)
 		}
 	case op.Applied && (op.Kind == store.Reset || op.Kind == store.Refund):
@@ -198,10 +198,10 @@ func (s *Store) conclude(op *store.Op, d *draw, raised store.Flags, now quota.Ti
 		sh := s.leases.shardOf(n)
 		sh.Lock()
 		defer sh.Unlock()
-		for _, l := range sh.keys[n] {
-			l.admitted(-op.Cost, now)
-			if l.dry = 0; op.Kind == store.Reset {
-				l.reset()
+		for _, b := range sh.keys[n] {
+			b.admitted(-op.Cost, now)
+			if b.dry = 0; op.Kind == store.Reset {
+				b.reset()
 			}
 		}
 	}
@@ -230,11 +230,9 @@ func (s *Store) retire(ctx context.Context, all bool) {
 		sh.Lock()
 		clear(sh.knocks[:])
 		for n, known := range sh.keys {
-			known = slices.DeleteFunc(known, func(l *budget) bool {
-				var lapsed int64
-				refunds, lapsed = l.retire(refunds, all, now, landed)
-				s.leases.lapsed.Add(lapsed)
-				return all || l.idle(now)
+			known = slices.DeleteFunc(known, func(b *budget) bool {
+				refunds = b.retire(refunds, all, now, landed)
+				return all || b.idle(now)
 			})
 			if sh.keys[n] = known; len(known) == 0 {
 				delete(sh.keys, n)
@@ -289,7 +287,7 @@ func (t *leases) stats() LeaseStats {
 	for i := range t.shards {
 		sh := &t.shards[i]
 		sh.Lock()
-		stats.Keys, stats.Answered = stats.Keys+int64(len(sh.keys)), stats.Answered+sh.answered
+		stats.Keys, stats.Answered, stats.Lapsed = stats.Keys+int64(len(sh.keys)), stats.Answered+sh.answered, stats.Lapsed+sh.lapsed
 		sh.Unlock()
 	}
 	return stats

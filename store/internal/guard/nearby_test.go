@@ -195,6 +195,16 @@ func TestLeasesAreBounded(t *testing.T) {
 		}
 		want(r, "keys", r.Stats().Leases.Keys, maxLeased)
 		want(r, "admitted beyond the bound", r.admitted(50, leased(charge(minutely, "one more"))), 30)
+		for range 4 {
+			pass(300 * time.Millisecond)
+			for i := range 100 {
+				op.Key = []byte(strconv.Itoa(i))
+				r.do(op)
+			}
+		}
+		if keys := r.Stats().Leases.Keys; keys > 1 {
+			t.Errorf("%d keys that are no longer busy keep their room", keys)
+		}
 	})
 }
 
@@ -252,5 +262,21 @@ func TestPerNodeAgreesWithOneStore(t *testing.T) {
 				}
 			}
 		}
+	})
+}
+
+// Were the chunk returned, one that lies behind it in the bucket would drain
+// before its holder expects, and could be spent on top of a whole burst.
+func TestChunkStaysInABucketThatMayEmpty(t *testing.T) {
+	simulate(t, func(r *rig) {
+		op := leased(charge(quota.MustParse("1000/1s").WithBurst(1000), "hot"))
+		r.elsewhere(costing(600, op))
+		r.admitted(40, op)
+		synctest.Wait()
+		before := r.tally(op)
+		r.Close()
+		want(r, "the tally", r.tally(op), before)
+		want(r, "lapsed", r.Stats().Leases.Lapsed, before-640)
+		want(r, "held", before > 640, true)
 	})
 }
