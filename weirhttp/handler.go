@@ -65,6 +65,7 @@ func Check(r *http.Request, req weir.Request) (*weir.Decision, error) {
 	if req.Peek {
 		return d, nil
 	}
+	v.middleware.observe(r, d)
 	if err := d.Pause(r.Context()); err != nil {
 		if req.Finish != weir.FinishHere { // Nobody will get the ticket.
 			_ = d.Cancel(ctx)

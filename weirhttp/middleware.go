@@ -36,6 +36,9 @@ type Options struct {
 	// Refuse answers a request that the middleware or Allow refuses, in place of
 	// the function Refuse. The rate limit headers are already set. It must not keep d.
 	Refuse func(w http.ResponseWriter, r *http.Request, d *weir.Decision)
+	// Observe is told of each decision of the middleware, Check and Allow, refusals too,
+	// for a request log further out: see Decision.Summary and LogValue. It must not keep d.
+	Observe func(r *http.Request, d *weir.Decision)
 }
 
 // Pattern is an Options.Route that gives the pattern which mux will match, such as "GET /users/{id}".
@@ -136,6 +139,7 @@ func (m *middleware) serve(w http.ResponseWriter, r *http.Request, next http.Han
 	}
 	d.SetHeaders(w.Header())
 	if !d.Allowed {
+		m.observe(r, d)
 		m.Refuse(w, r, d)
 		return
 	}
@@ -147,7 +151,8 @@ func (m *middleware) serve(w http.ResponseWriter, r *http.Request, next http.Han
 		ctx, v.ending, w = e, e, watch(w, r, e)
 		e.Hold(d)
 	}
-	if d.Pause(ctx) != nil || e.Sit(d) != nil {
+	stopped := d.Pause(ctx) != nil || e.Sit(d) != nil
+	if m.observe(r, d); stopped {
 		m.turnAway(w, r, d)
 		return
 	}
@@ -165,6 +170,12 @@ func (m *middleware) serve(w http.ResponseWriter, r *http.Request, next http.Han
 	// The server removes the temporary files of its own request only.
 	if form := v.request.MultipartForm; form != r.MultipartForm {
 		r.MultipartForm = form
+	}
+}
+
+func (m *middleware) observe(r *http.Request, d *weir.Decision) {
+	if m.Observe != nil {
+		m.Observe(r, d)
 	}
 }
 
