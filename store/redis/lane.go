@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -58,7 +59,7 @@ var calls = sync.Pool{New: func() any { return &call{done: make(chan struct{}, 1
 func newCall(deadline time.Duration) *call {
 	c := calls.Get().(*call)
 	c.ops, c.shapes, c.replySize, c.alone, c.deadline = c.ops[:0], c.shapes[:0], 0, false, deadline
-	c.shortest = never
+	c.shortest, c.tied = never, false
 	return c
 }
 
@@ -162,6 +163,7 @@ func (l *lane) send(sent *[]*call) {
 		answered []*call
 		stem     string
 		known    *session
+		crowded  bool
 	)
 	for {
 		s := l.backend.session.Load()
@@ -169,12 +171,16 @@ func (l *lane) send(sent *[]*call) {
 			known, stem = s, s.stem(l.index)
 		}
 		b.reset(stem)
+		if crowded {
+			runtime.Gosched() // Callers that are about to ask can then share the batch.
+		}
 		if ends = l.take(&b, sent, ends[:0]); len(ends) == 0 {
 			if _, open := <-l.wake; !open {
 				return
 			}
 			continue
 		}
+		crowded = len(ends) > 1
 		reply, err := l.exchange(s, &b)
 
 		l.mu.Lock()

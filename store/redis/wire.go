@@ -80,6 +80,8 @@ type call struct {
 	shapes    []byte
 	replySize int
 	shortest  time.Duration // of the periods
+	// tied says that some operation so far has flags. Until then each is a decision to the script, which is cheaper.
+	tied bool
 	// alone keeps the call from sharing a script with other keys.
 	alone    bool
 	deadline time.Duration
@@ -110,9 +112,10 @@ func number(s string) int64 {
 
 // add appends op. Only an undo has a tail: the values after and before the charge.
 func (c *call) add(op *store.Op, n name, member uint64, m mode, expected quota.Time, tail string) {
-	if len(c.ops) > 0 {
+	if c.tied {
 		c.shapes[c.ops[len(c.ops)-1].start] = 0 // no longer the last of its decision
 	}
+	c.tied = c.tied || op.Veto|op.Unless != 0
 	q, start := op.Quota, len(c.shapes)
 	algorithm, align, at := algorithmOf(op), q.Align, op.At
 	if algorithm >= windowedSet {

@@ -29,6 +29,7 @@ for i = 3, #ARGV do
     if algorithm < MARKER then q.member, q.arrival, rest = unpacked('<c8d', text, rest) end
   end
   if kind == UNDO or mode == UNDOING then q.written, q.before = unpacked('<c32c32', text, rest) end
+  if #KEYS > 2 and q.last and mode == 0 and algorithm < LOG then q.steps = {} end
   shapes[i - 2] = q
 end
 
@@ -118,11 +119,12 @@ local function decideMember(raised, q, k, slot)
   return raised
 end
 
--- Judges the next operation, then the rest of its decision, and then applies it.
-function decide(raised)
-  local k, q
-  k, q, position = unpacked('<HH', ops, position)
-  q = shapes[q]
+-- Judges an operation, by default the next, then the rest of its decision, and then applies it.
+function decide(raised, k, q)
+  if not k then
+    k, q, position = unpacked('<HH', ops, position)
+    q = shapes[q]
+  end
   local kind, algorithm, at, slot = q.kind, q.algorithm, q.at, count + 1
   local t, used, part, kept, log
   count = count + 2
@@ -194,8 +196,27 @@ function decide(raised)
   return raised
 end
 
+-- What a lone operation does to a counter depends only on its shape and the value
+-- that it finds. New keys all have none, and a clock's windows mostly share a few.
 local size = #ops
-while position < size do decide(0) end
+while position < size do
+  local k, q
+  k, q, position = unpacked('<HH', ops, position)
+  q = shapes[q]
+  local steps, found = q.steps, values[k]
+  if not steps or changes[k] or found and q.align ~= CLOCK then
+    decide(0, k, q)
+  else
+    local step = steps[found]
+    if step then
+      count = count + 2
+      out[count - 1], out[count], values[k], changes[k] = step[1], step[2], step[3], step[4]
+    else
+      decide(0, k, q)
+      steps[found] = {out[count - 1], out[count], values[k], changes[k]}
+    end
+  end
+end
 
 -- Redis formats a number slowly, and a batch's keys mostly share a few.
 local milliseconds, gone = {}, {}
