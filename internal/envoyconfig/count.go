@@ -123,21 +123,24 @@ func (f *floods) do(ctx context.Context, s store.Store, call []store.Op) {
 	op := &call[0]
 	hash := maphash.Bytes(floodSeed, op.Key) ^ op.Tally[0]
 	slot, id := &f[hash%uint64(len(f))], hash&^0xff
-	var run uint64
-	if seen := slot.Load(); seen&^0xff == id {
-		run = seen & 0xff
+	length := func() uint64 {
+		if seen := slot.Load(); seen&^0xff == id {
+			return seen & 0xff
+		}
+		return 0
 	}
-	if run == floodAfter {
+	if length() == floodAfter {
 		op.Kind = store.Charge
 	}
 	s.Do(ctx, call)
 
-	switch past := op.State.Used > op.Quota.Limit; {
+	// The run is read again, or all the calls that were out together would add one refusal between them.
+	switch run, past := length(), op.State.Used > op.Quota.Limit; {
 	case op.Fits && run > 0:
 		slot.Store(0)
 	case op.Fits, op.Degraded:
-	case run < floodAfter:
-		slot.Store(id | (run + 1))
+	case op.Kind == store.Force:
+		slot.Store(id | min(run+1, floodAfter))
 	case !past:
 		// The window has turned or the limit has risen, and this cost takes it past again.
 		op.Kind, op.Result = store.Force, store.Result{}
