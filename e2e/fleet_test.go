@@ -23,6 +23,15 @@ func servePatiently(t testing.TB, store string, args ...string) *testbed.Server 
 	return testbed.Serve(t, append(args, "--store", store, "--store-timeout", testbed.Patience.String())...)
 }
 
+// steadyCluster does not take a stall of the machine for a failure.
+func steadyCluster(t *testing.T, options redistest.Options) *redistest.Sharded {
+	c := redistest.Cluster(t, options)
+	for _, s := range c.Servers() {
+		s.Do("CONFIG", "SET", "cluster-node-timeout", "60000")
+	}
+	return c
+}
+
 func TestFleetAdmitsExactlyTheLimit(t *testing.T) {
 	const limit, nodes, callers, callsEach = 100, 3, 8, 12
 	algorithms := []string{"fixed_window", "token_bucket", "sliding_window", "sliding_log"}
@@ -32,14 +41,8 @@ func TestFleetAdmitsExactlyTheLimit(t *testing.T) {
 		policy += fmt.Sprintf("  - {name: %s, when: domain == '%[1]s', by: [user], limit: %d/1y, algorithm: %[1]s}\n", algorithm, limit)
 	}
 	for name, store := range map[string]func(*testing.T) string{
-		"single": func(t *testing.T) string { return redistest.Single(t, redistest.Options{}).URL() },
-		"cluster": func(t *testing.T) string {
-			c := redistest.Cluster(t, redistest.Options{})
-			for _, s := range c.Servers() {
-				s.Do("CONFIG", "SET", "cluster-node-timeout", "60000") // A stall must not bring a failover.
-			}
-			return c.URL()
-		},
+		"single":  func(t *testing.T) string { return redistest.Single(t, redistest.Options{}).URL() },
+		"cluster": func(t *testing.T) string { return steadyCluster(t, redistest.Options{}).URL() },
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

@@ -3,6 +3,7 @@ package e2e
 import (
 	"fmt"
 	"net/http"
+	"path"
 	"path/filepath"
 	"strings"
 	"syscall"
@@ -55,6 +56,34 @@ func TestRatelimitSwap(t *testing.T) {
 	const refused = `weir_rule_requests_total{result="refused",rule="d.k"} 1`
 	if metrics := testbed.Fetch(t, http.MethodGet, "http://"+b.admin+"/metrics", "").Body; !strings.Contains(metrics, refused) {
 		t.Errorf("no %s in:\n%s", refused, metrics)
+	}
+}
+
+func TestRatelimitSwapOnSentinelAndCluster(t *testing.T) {
+	options := redistest.Options{Password: "open-sesame"}
+	for kind, start := range map[string]func(*testing.T) string{
+		"SENTINEL": func(t *testing.T) string {
+			watched := redistest.Sentinel(t, options)
+			watched.Sentinel.Do("SENTINEL", "SET", path.Base(watched.URL()), "down-after-milliseconds", "60000")
+			return path.Base(watched.URL()) + "," + watched.Sentinel.Addr
+		},
+		"CLUSTER": func(t *testing.T) string {
+			servers := steadyCluster(t, options).Servers()
+			return servers[0].Addr + "," + servers[4].Addr
+		},
+	} {
+		t.Run(kind, func(t *testing.T) {
+			t.Parallel()
+			root := t.TempDir()
+			testbed.WriteFile(t, filepath.Join(root, "config", "d.yaml"), ratelimitFile(2))
+			env := []string{
+				"RUNTIME_ROOT=" + root, "REDIS_TYPE=" + kind, "REDIS_URL=" + start(t), "WEIR_STORE_TIMEOUT=30s",
+				"REDIS_AUTH=" + options.Password, "REDIS_SENTINEL_AUTH=" + options.Password,
+			}
+			for _, statuses := range [][]int{{200}, {200, 429}} {
+				wantJSON(t, startSwappable(t, env, testbed.Binary(t), "serve").http, descriptorJSON("d", "k"), statuses...)
+			}
+		})
 	}
 }
 

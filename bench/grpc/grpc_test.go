@@ -11,6 +11,7 @@ package grpc_test
 
 import (
 	"os"
+	"slices"
 	"testing"
 	"time"
 
@@ -72,6 +73,7 @@ func BenchmarkRedis(b *testing.B) {
 	eachLoad(b, func(b *testing.B, load rlsload.Load, l limits) {
 		ours := startWeir(b, "weir", single(b), "--envoy-config", l.envoyConfig(b))
 		rlsload.Compare(b, load, append([]rlsload.Server{ours.Server}, startPeers(b, l)...)...)
+		ours.reportBatches(b)
 	})
 }
 
@@ -95,17 +97,25 @@ func BenchmarkCluster(b *testing.B) {
 			shards := &store{c.URL(), c.Servers()}
 			ours := startWeir(b, "weir", shards, "--envoy-config", l.envoyConfig(b))
 			rlsload.Compare(b, load, append([]rlsload.Server{ours.Server}, startRatelimit(b, "tuned", l, shards, tuned...)...)...)
+			ours.reportBatches(b)
 		})
 	}
 }
 
-// BenchmarkFlood has one key far past its limit. It also reports the share of calls that Weir answered without the store.
+// BenchmarkFlood has one key far past its limit.
 func BenchmarkFlood(b *testing.B) {
 	l := limits{descriptors: 1, perMinute: 5}
-	ours := startWeir(b, "weir", single(b), "--envoy-config", l.envoyConfig(b))
-	servers := append([]rlsload.Server{ours.Server}, startLimitador(b, l, single(b))...)
-	servers = append(servers, startRatelimit(b, "cached", l, single(b), append(tuned, "LOCAL_CACHE_SIZE_IN_BYTES=1048576")...)...)
-	rlsload.Compare(b, rlsload.Load{Descriptors: 1, Keys: 1, Connections: 4, InFlight: 32, Refused: 0.9}, servers...)
-	recalled := ours.metric(b, "weir_store_recalled_total")
-	b.ReportMetric(100*recalled/(recalled+ours.metric(b, "weir_store_operations_total")), "weir-without-store-%")
+	load := rlsload.Load{Descriptors: 1, Keys: 1, Connections: 4, InFlight: 32, Refused: 0.9}
+	// With no other server's turn in between, the flood is unbroken.
+	b.Run("alone", func(b *testing.B) {
+		ours := startWeir(b, "weir", single(b), "--envoy-config", l.envoyConfig(b))
+		rlsload.Compare(b, load, ours.Server)
+		recalled := ours.metric(b, "weir_store_recalled_total")
+		b.ReportMetric(100*recalled/(recalled+ours.metric(b, "weir_store_operations_total")), "weir-without-store-%")
+	})
+	b.Run("peers", func(b *testing.B) {
+		ours := startWeir(b, "weir", single(b), "--envoy-config", l.envoyConfig(b))
+		cached := startRatelimit(b, "cached", l, single(b), append(tuned, "LOCAL_CACHE_SIZE_IN_BYTES=1048576")...)
+		rlsload.Compare(b, load, slices.Concat([]rlsload.Server{ours.Server}, cached, startLimitador(b, l, single(b)))...)
+	})
 }

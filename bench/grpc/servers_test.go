@@ -102,6 +102,10 @@ func (w weir) metric(b *testing.B, name string) float64 {
 	return value
 }
 
+func (w weir) reportBatches(b *testing.B) {
+	b.ReportMetric(w.metric(b, "weir_store_operations_total")/w.metric(b, "weir_store_calls_total"), w.Name+"-ops/script")
+}
+
 // tuned has envoyproxy/ratelimit pipeline its commands on one connection, and collect less often.
 var tuned = []string{"REDIS_POOL_SIZE=1", "GOGC=800"}
 

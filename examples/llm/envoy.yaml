@@ -12,6 +12,7 @@ static_resources:
                   virtual_hosts:
                     - name: all
                       domains: ["*"]
+                      request_headers_to_remove: [accept-encoding] # or a client could have its usage compressed out of sight
                       routes:
                         - match: {prefix: /}
                           route: {cluster: app, timeout: 300s}
