@@ -39,6 +39,9 @@ func FreeAddr(tb testing.TB) string {
 // Process is a running server.
 type Process struct{ pid int }
 
+// Of returns a process that was started some other way.
+func Of(pid int) *Process { return &Process{pid} }
+
 // Start runs command with env added, and waits until it listens on addr. The
 // process is killed when tb ends. It inherits no tuning of the Go collector.
 func Start(tb testing.TB, addr string, env []string, command ...string) *Process {
