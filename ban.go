@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 	"strconv"
+	"time"
 
 	"github.com/weir/weir/policy"
 	"github.com/weir/weir/quota"
@@ -68,32 +69,48 @@ func (e *Engine) punish(ctx context.Context, d *Decision) {
 		}
 		isRefusal := func(o Outcome) bool { return o.Over && o.Reason != StoreError }
 		if r.Ban.Offence == policy.Match || r.Ban.Offence == policy.Refusal && slices.ContainsFunc(d.Rules[m.first:m.end], isRefusal) {
-			offences = append(offences, m.offence())
+			offences = m.appendOffence(offences)
 		}
 	}
-	if len(offences) > 0 {
-		e.settle(ctx, offences, Result{}, nil, nil)
+	if len(offences) == 0 {
+		return
+	}
+	e.settle(ctx, offences, Result{}, nil, nil)
+	for _, h := range offences {
+		if !h.shadow && d.RetryAfter > 0 {
+			d.RetryAfter = max(d.RetryAfter, h.sentence.left)
+		}
 	}
 }
 
-func (m *match) offence() hold {
+// appendOffence adds the request as an offence, unless its key is allowed any number.
+func (m *match) appendOffence(holds []hold) []hold {
 	r := m.rule
-	return hold{
-		kind: offenceHold, terms: &r.terms, shadow: !m.enforcing, tally: r.ban.offences, quota: &r.Ban.Offences, key: m.key, cost: 1,
-		sentence: &sentence{r.ban.term.tally, &r.Ban.Term, r.describeKey(m.key)},
+	allowed := &r.Ban.Offences
+	if period := r.Ban.Follows; period > 0 {
+		i := slices.IndexFunc(m.limits, func(l limit) bool { return l.quota.Period == period })
+		if len(m.limits) == 0 {
+			return holds
+		} else if i >= 0 && m.limits[i].quota.Limit != allowed.Limit {
+			allowed = new(*allowed)
+			allowed.Limit = m.limits[i].quota.Limit
+		}
 	}
+	return append(holds, hold{
+		kind: offenceHold, terms: &r.terms, shadow: !m.enforcing, tally: r.ban.offences, quota: allowed, key: m.key, cost: 1,
+		sentence: &sentence{tally: r.ban.term.tally, quota: &r.Ban.Term, key: r.describeKey(m.key)},
+	})
 }
 
-// impose bans the key of an offence that has reached the limit.
-func (e *Engine) impose(ctx context.Context, h *hold) {
+// impose bans the key of an offence that has reached the limit, and says how long its ban has to run.
+func (e *Engine) impose(ctx context.Context, h *hold) time.Duration {
 	s := h.sentence
 	ops := []store.Op{{Tally: s.tally, Quota: s.quota, Key: h.key, Cost: 1}}
 	e.store.Do(ctx, ops)
-	c := e.plan.Load().counters[counterName{"rule", h.terms.rule}]
-	if !ops[0].Applied || c == nil {
-		return
+	if c := e.plan.Load().counters[counterName{"rule", h.terms.rule}]; c != nil && ops[0].Applied {
+		if bans, speak := c.bans.noteOften(); speak {
+			e.log.Warn("a key is banned", "rule", h.terms.rule, "key", s.key, "for", s.quota.Period.String(), "shadow", h.shadow, "bans", bans)
+		}
 	}
-	if bans, speak := c.bans.noteOften(); speak {
-		e.log.Warn("a key is banned", "rule", h.terms.rule, "key", s.key, "for", s.quota.Period.String(), "shadow", h.shadow, "bans", bans)
-	}
+	return s.quota.Wait(ops[0].State, ops[0].Now, 1)
 }

@@ -108,8 +108,8 @@ func (w *workspace) specialise(op *store.Op, m *match, req *Request) {
 		op.Kind, op.Member = store.Acquire, m.member
 	case r.Concurrent():
 		op.Kind, op.Member = store.Acquire, w.slotName(r, req)
-		if req.Wait > 0 && m.enforcing {
-			w.standInLine(op, r)
+		if req.Wait > 0 {
+			w.standInLine(op, m)
 		}
 	}
 	if r.unfinishable(req) && (r.Concurrent() || len(r.CountOn) > 0) {
@@ -117,7 +117,7 @@ func (w *workspace) specialise(op *store.Op, m *match, req *Request) {
 	}
 }
 
-// addAdjustments adds a settlement or a refund, neither of which can be refused.
+// addAdjustments adds a settlement or a refund, neither of which can refuse the request.
 func (d *Decision) addAdjustments(m *match, req *Request) {
 	r, cost := m.rule, d.work.costs[m.rule.Unit]
 	kind := store.Force
@@ -135,6 +135,8 @@ func (d *Decision) addAdjustments(m *match, req *Request) {
 		op := d.addOp(m, &m.limits[j], kind)
 		if op.Veto = 0; kind == store.Release {
 			op.Member = []byte(req.Holder)
+		} else if !req.Settle {
+			op.Unless = refused // it may be sent again
 		}
 	}
 }

@@ -42,17 +42,17 @@ func (d *Decision) Finish(ctx context.Context, result Result) error {
 func (d *Decision) letGo() (holds []hold, ticket string) {
 	w := &d.work
 	w.stopKeeping()
-	holds, ticket, w.holds, d.Ticket = w.holds, d.Ticket, w.holds[:0], ""
+	holds, ticket, w.holds, d.Ticket, w.ended = w.holds, d.Ticket, w.holds[:0], "", true
 	return holds, ticket
 }
 
 // Cancel is for an admitted request that is not carried out after all. It gives
 // back the slots, and the charges whose windows are still open. A decision that
-// has a Ticket or is a Remote's keeps its charges.
+// has a Ticket or is a Remote's keeps its charges. After Finish it does nothing.
 func (d *Decision) Cancel(ctx context.Context) error {
 	w := &d.work
 	e, local := w.decider.(*Engine)
-	if !local || d.Ticket != "" {
+	if !local || d.Ticket != "" || w.ended {
 		return d.Finish(ctx, Result{})
 	}
 	d.letGo()
@@ -71,7 +71,6 @@ func (d *Decision) Cancel(ctx context.Context) error {
 			case m.rule.Concurrent():
 				undo = append(undo, h.op(store.Release))
 			}
-			op.Applied = false
 		}
 	}
 	e.apply(ctx, undo)
@@ -139,7 +138,7 @@ func (e *Engine) settle(ctx context.Context, holds []hold, result Result, marker
 	e.apply(ctx, ops)
 	for _, o := range offences {
 		if op := &ops[o.op]; op.Applied && op.State.Used >= op.Quota.Limit {
-			e.impose(context.WithoutCancel(ctx), o.hold)
+			o.sentence.left = e.impose(context.WithoutCancel(ctx), o.hold)
 		}
 	}
 	return ops

@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"math/rand/v2"
 	"slices"
+	"time"
 
 	"github.com/weir/weir/policy"
 	"github.com/weir/weir/quota"
@@ -49,6 +50,8 @@ type sentence struct {
 	tally store.Tally
 	quota *quota.Quota
 	key   string
+	// left is how long the ban has to run, once the offence has brought it.
+	left time.Duration
 }
 
 // holding is the part of a workspace that outlasts the verdict.
@@ -60,6 +63,8 @@ type holding struct {
 	// name is random. It stands for the request among the holders of slots, and seals its ticket.
 	name  [nameBytes]byte
 	named bool
+	// ended says that Finish has settled the charges, so that Cancel must not.
+	ended bool
 	// arrival is when the request first stood in line.
 	arrival quota.Time
 	marker  quota.Quota
@@ -72,7 +77,7 @@ func (h *holding) begin(e *Engine, req *Request) {
 	if h.keeper != nil {
 		h.stopKeeping()
 	}
-	h.decider, h.holds, h.named = e, h.holds[:0], false
+	h.decider, h.holds, h.named, h.ended = e, h.holds[:0], false, false
 	if req.Wait > 0 {
 		h.arrival = e.arrive()
 	}
@@ -124,20 +129,18 @@ func (e *Engine) takeHolds(ctx context.Context, req *Request, d *Decision) {
 			w.reportUnfinishable(r)
 			continue
 		}
-		over := false
+		runs := d.admits(m)
 		for j := m.first; j < m.end; j++ {
-			op := &w.ops[j]
-			over = over || !op.Fits
-			switch {
+			switch op := &w.ops[j]; {
 			case !op.Applied || op.Kind == store.Refund:
-			case d.Allowed && (r.Dedupe != policy.UntilStart || !w.started(req)):
+			case runs && (r.Dedupe != policy.UntilStart || !w.started(req)):
 				w.holds = append(w.holds, m.hold(op))
 			case r.Concurrent() && (d.Allowed || r.Dedupe == 0 || req.Holder == ""):
 				spent = append(spent, m.hold(op))
 			}
 		}
-		if r.ban != nil && r.Ban.Offence == policy.Outcome && d.Allowed && !over && !m.doubtful && !d.isBanned(r) {
-			w.holds = append(w.holds, m.offence())
+		if runs && r.ban != nil && r.Ban.Offence == policy.Outcome && !m.doubtful {
+			w.holds = m.appendOffence(w.holds)
 		}
 	}
 	if w.rehearsed {
@@ -153,6 +156,12 @@ func (e *Engine) takeHolds(ctx context.Context, req *Request, d *Decision) {
 	case req.Finish == FinishByTicket && len(w.holds) > 0:
 		d.Ticket = e.sealer.seal(w)
 	}
+}
+
+// admits reports whether the request runs, and would if m's rule were enforced.
+func (d *Decision) admits(m *match) bool {
+	return d.Allowed && (m.enforcing ||
+		!slices.ContainsFunc(d.Rules[m.first:m.end], func(o Outcome) bool { return o.Over }) && !d.isBanned(m.rule))
 }
 
 // started reports whether admission starts a job, and does not only put it in the user's queue.

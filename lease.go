@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"slices"
 	"sync"
 	"time"
 
@@ -67,41 +66,53 @@ func (e *Engine) renew(ctx context.Context, holds []hold, marker ...store.Op) er
 	return err
 }
 
-// ticketRenewal is how often Keep renews a ticket that has no lease.
+// ticketRenewal is how often, at the least, Keep renews a ticket that has no lease.
 const ticketRenewal = time.Minute
 
 // Keep renews d's leases and its ticket until Finish. The context that it returns ends with
-// ctx, or with the cause ErrLeaseLost as soon as a slot of an enforcing rule may have gone
+// ctx, or with the cause ErrLeaseLost before a slot of an enforcing rule can have gone
 // to somebody else. Call it once, straight after the check. With no lease it returns ctx.
 func (d *Decision) Keep(ctx context.Context) context.Context {
 	w := &d.work
 	if d.Lease == 0 && d.Ticket == "" || !d.Holds() || w.keeper != nil {
 		return ctx
 	}
-	k := &keeper{decision: d, detached: context.WithoutCancel(ctx), lease: cmp.Or(d.Lease, 3*ticketRenewal), cancel: func(error) {}}
-	k.expires = time.Now().Add(k.lease)
-	k.enforced = slices.ContainsFunc(d.Rules, func(o Outcome) bool { return o.Mode == policy.Enforce && o.Quota.Algorithm == quota.Leases })
+	k := &keeper{decision: d, detached: context.WithoutCancel(ctx), every: ticketRenewal, renewed: time.Now(), cancel: func(error) {}}
 	if d.Lease > 0 {
+		k.every, k.sure = d.Lease/3, d.enforcedLease()/10*9
 		ctx, k.cancel = context.WithCancelCause(ctx)
+	} else if w.plan != nil {
+		k.every = min(k.every, w.marker.Period/3)
 	}
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	k.timer, w.keeper = time.AfterFunc(k.lease/3, k.renew), k
+	k.timer, w.keeper = time.AfterFunc(k.every, k.renew), k
 	return ctx
+}
+
+// enforcedLease is d.Lease without the rules in shadow, which never stop a request.
+func (d *Decision) enforcedLease() (lease time.Duration) {
+	for i := range d.Rules {
+		// A lease below d.Lease is that of a dedupe key which has been let go.
+		if o := &d.Rules[i]; o.Mode == policy.Enforce && o.Quota.Algorithm == quota.Leases && o.Quota.Period >= d.Lease {
+			lease = min(cmp.Or(lease, o.Quota.Period), o.Quota.Period)
+		}
+	}
+	return lease
 }
 
 // keeper renews one decision's leases. It has no goroutine between renewals.
 type keeper struct {
 	detached context.Context
 	cancel   context.CancelCauseFunc
-	lease    time.Duration
-	// enforced says that losing the lease stops the request, as a rule in shadow never does.
-	enforced bool
+	// sure is how long after a renewal the request may run on, or 0 if nothing stops it.
+	every, sure time.Duration
 	// mu is held through a renewal, so that the decision is not reused under it.
 	mu       sync.Mutex
 	decision *Decision
-	timer    *time.Timer
-	expires  time.Time
+	renewed  time.Time
+	// alarm is set from the start of a renewal until one succeeds, as a call can hang.
+	timer, alarm *time.Timer
 }
 
 func (k *keeper) renew() {
@@ -111,22 +122,31 @@ func (k *keeper) renew() {
 	if d == nil {
 		return
 	}
+	if k.alarm == nil && k.sure > 0 {
+		k.alarm = time.AfterFunc(k.sure-began.Sub(k.renewed), func() { k.cancel(ErrLeaseLost) })
+	}
 	var err error
 	if d.Ticket != "" {
 		err = d.work.decider.Renew(k.detached, d.Ticket)
 	} else {
 		err = d.work.decider.(*Engine).renew(k.detached, d.work.holds)
 	}
-	// Twice the last attempt's time leaves room for one more to time out.
-	retry := k.lease / 10
 	switch {
 	case err == nil:
-		k.expires = began.Add(k.lease)
-		k.timer.Reset(k.lease / 3)
-	case errors.Is(err, ErrUnavailable) && time.Until(k.expires) > retry+2*time.Since(began):
-		k.timer.Reset(retry)
-	case k.enforced:
+		k.disarm()
+		k.renewed = began
+		k.timer.Reset(k.every - time.Since(began))
+	case errors.Is(err, ErrUnavailable):
+		k.timer.Reset(k.every / 3)
+	case k.sure > 0:
 		k.cancel(ErrLeaseLost)
+	}
+}
+
+func (k *keeper) disarm() {
+	if k.alarm != nil {
+		k.alarm.Stop()
+		k.alarm = nil
 	}
 }
 
@@ -138,6 +158,7 @@ func (h *holding) stopKeeping() {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	k.timer.Stop()
+	k.disarm()
 	k.cancel(nil)
 	k.decision, h.keeper = nil, nil
 }

@@ -122,6 +122,8 @@ func (w *workspace) matchReading(req *Request, rules *policy.RuleSet) error {
 		w.mergeMatches(func(into *match, m match) {
 			if m.override < into.override {
 				into.override, into.limits = m.override, m.limits
+			} else if m.override == into.override && m.rule.variants != nil {
+				into.limits = stricter(into.limits, m.limits)
 			}
 		})
 	}
@@ -299,18 +301,24 @@ func stricter(limits, others []limit) []limit {
 // mergeMatches puts matches in file order, one for each tally. Settle picks the limits of two that share one.
 func (w *workspace) mergeMatches(settle func(into *match, m match)) {
 	slices.SortFunc(w.matches, func(a, b match) int {
-		return cmp.Or(cmp.Compare(a.rule.Number, b.rule.Number), cmp.Compare(a.standing, b.standing), bytes.Compare(a.key, b.key))
+		return cmp.Or(cmp.Compare(a.rule.Number, b.rule.Number), cmp.Compare(a.standing, b.standing), bytes.Compare(a.key, b.key),
+			bytes.Compare(a.member, b.member))
 	})
 	merged := w.matches[:0]
+	var member []byte
 	for _, m := range w.matches {
 		if n := len(merged) - 1; n >= 0 && merged[n].rule == m.rule && merged[n].standing == m.standing && bytes.Equal(merged[n].key, m.key) {
 			same := &merged[n]
 			settle(same, m)
-			same.cost = max(same.cost, m.cost)
+			same.cost, same.fellBack = max(same.cost, m.cost), same.fellBack || m.fellBack
+			if !bytes.Equal(m.member, member) { // A tally is charged once, so several values count as a new one.
+				same.member = slices.Concat(same.member, m.member)
+			}
 			same.enforcing, same.doubtful = same.enforcing || m.enforcing, same.doubtful && m.doubtful
 		} else {
 			merged = append(merged, m)
 		}
+		member = m.member
 	}
 	w.matches = merged
 }

@@ -18,7 +18,14 @@ func (w *workspace) groupShadows() {
 		for ; i < len(w.matches) && w.matches[i].rule == m.rule; i++ {
 			end, displaces = w.matches[i].end, displaces || !w.matches[i].enforcing && w.matches[i].displaces()
 		}
-		if end-first < 2 && !displaces || !slices.ContainsFunc(w.ops[first:end], isShadowCharge) {
+		if end-first < 2 && !displaces {
+			continue
+		}
+		if !slices.ContainsFunc(w.ops[first:end], isShadowCharge) {
+			if m.rule.ban != nil && m.rule.CountRefused {
+				flag <<= 1
+				heedOwnBan(w.ops[first:end], flag)
+			}
 			continue
 		}
 		group := shadowGroup{m, first, end, displaces}
@@ -35,6 +42,17 @@ func (w *workspace) groupShadows() {
 	}
 }
 
+// heedOwnBan keeps a shadow rule that counts refusals from counting while it would have banned the key.
+func heedOwnBan(ops []store.Op, flag store.Flags) {
+	for i := range ops {
+		if op := &ops[i]; op.Kind == store.Force {
+			op.Unless |= flag
+		} else if op.Quota.Limit > 0 { // and so not the stand-in for a missing key or cost
+			op.Veto |= flag
+		}
+	}
+}
+
 // shadowGroup bounds the operations of one shadow rule.
 type shadowGroup struct {
 	match      *match
@@ -46,7 +64,7 @@ func (w *workspace) tie(g shadowGroup, flag store.Flags) {
 	for j := range w.ops {
 		op := &w.ops[j]
 		own := g.first <= j && j < g.end
-		if own && isShadowCharge(*op) {
+		if own && isShadowCharge(*op) && op.Unless != banned {
 			op.Unless = flag
 		}
 		if own || op.Veto&refused != 0 {
@@ -56,7 +74,9 @@ func (w *workspace) tie(g shadowGroup, flag store.Flags) {
 	if g.displaces {
 		w.eachReplaced(g.match, func(other *match) {
 			for j := other.first; j < other.end; j++ {
-				w.ops[j].Veto &^= flag
+				if w.ops[j].Kind != store.Queue { // or a request in line would be charged each time it asks
+					w.ops[j].Veto &^= flag
+				}
 			}
 		})
 	}

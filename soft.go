@@ -28,20 +28,24 @@ func (d *Decision) soften(record bool) {
 	for i := range w.matches {
 		m := &w.matches[i]
 		r := m.rule
-		if r.Warn == nil && r.Soft == nil || m.standing != counted || !d.Allowed {
+		if r.Warn == nil && r.Soft == nil || m.standing != counted || !d.admits(m) {
 			continue
 		}
 		warned, delayed := false, false
 		for j := m.first; j < m.end; j++ {
 			o, op := &d.Rules[j], &w.ops[j]
-			if o.Over || op.Kind == store.Refund {
+			if op.Kind == store.Refund {
 				continue
 			}
+			state := op.State
+			if !record && !op.Kind.OnSet() { // A peek tells what the request would meet.
+				state = state.Spend(op.Cost)
+			}
 			if r.Warn != nil {
-				w.warn(o, record)
+				w.warn(o, op.Quota.Used(state, op.Now), record)
 			}
 			if r.Soft != nil {
-				o.Delay = min(softDelay(op, r.Soft.Of(o.Quota.Capacity())), r.MaxDelay)
+				o.Delay = min(softDelay(op, state, r.Soft.Of(o.Quota.Capacity())), r.MaxDelay)
 			}
 			if m.enforcing {
 				d.Delay = max(d.Delay, o.Delay)
@@ -53,10 +57,10 @@ func (d *Decision) soften(record bool) {
 	}
 }
 
-func (w *workspace) warn(o *Outcome, record bool) {
+func (w *workspace) warn(o *Outcome, used int64, record bool) {
 	r := o.limit.rule
 	threshold := r.Warn.Of(o.Quota.Capacity())
-	if o.Warned = o.Used > threshold; !o.Warned || !record {
+	if o.Warned = used > threshold; !o.Warned || !record {
 		return
 	}
 	// A settlement can carry a key over the threshold too, so those are told of as well, less often.
@@ -70,10 +74,10 @@ func (w *workspace) warn(o *Outcome, record bool) {
 }
 
 // softDelay is the time that the limit's rate takes to make up for what is used beyond soft.
-func softDelay(op *store.Op, soft int64) time.Duration {
-	pace, s := quota.Quota{Algorithm: quota.TokenBucket, Limit: op.Quota.Limit, Period: op.Quota.Period, Burst: soft + 1}, op.State
+func softDelay(op *store.Op, s quota.State, soft int64) time.Duration {
+	pace := quota.Quota{Algorithm: quota.TokenBucket, Limit: op.Quota.Limit, Period: op.Quota.Period, Burst: soft + 1}
 	if op.Quota.Algorithm != quota.TokenBucket {
-		s = quota.State{Time: op.Now, Used: op.Quota.Used(op.State, op.Now)}
+		s = quota.State{Time: op.Now, Used: op.Quota.Used(s, op.Now)}
 	}
 	return pace.Wait(s, op.Now, 1)
 }

@@ -1,7 +1,9 @@
 package weir
 
 import (
+	"bytes"
 	"encoding/binary"
+	"slices"
 
 	"github.com/weir/weir/policy"
 	"github.com/weir/weir/quota"
@@ -23,7 +25,7 @@ func (t *ticket) append(b []byte) []byte {
 		h := &t.holds[i]
 		head := byte(h.kind) | byte(h.counting)*holdCounting | flagIf(h.shadow, holdShadow) | flagIf(h.onNode, holdOnNode) | flagIf(h.terms.settles, holdSettles)
 		b = appendQuota(appendTally(append(b, head, byte(h.posture)), h.tally), h.quota)
-		if b = appendBytes(b, h.key); h.kind == slotHold {
+		if b = t.appendKey(b, i); h.kind == slotHold {
 			b = appendBytes(b, h.member)
 			continue
 		}
@@ -48,7 +50,7 @@ func (t *ticket) read(b []byte) bool {
 		*own = terms{settles: head[0]&holdSettles != 0}
 		t.holds = append(t.holds, hold{
 			kind: holdKind(head[0] & holdKinds), shadow: head[0]&holdShadow != 0, onNode: head[0]&holdOnNode != 0, posture: store.Posture(head[1]),
-			counting: store.Counting(head[0] / holdCounting), terms: own, tally: r.tally(), quota: r.quota(), key: r.bytes(),
+			counting: store.Counting(head[0] / holdCounting), terms: own, tally: r.tally(), quota: r.quota(), key: t.readKey(r),
 		})
 		h := &t.holds[len(t.holds)-1]
 		if h.kind == slotHold {
@@ -58,10 +60,35 @@ func (t *ticket) read(b []byte) bool {
 		h.cost, h.receipt = int64(r.number()), int64(r.number())
 		h.terms.unit, h.terms.countOn, h.terms.clearOn = string(r.bytes()), r.statuses(), r.statuses()
 		if h.kind == offenceHold {
-			h.sentence, h.terms.rule = &sentence{r.tally(), r.quota(), string(r.bytes())}, string(r.bytes())
+			h.sentence, h.terms.rule = &sentence{tally: r.tally(), quota: r.quota(), key: string(r.bytes())}, string(r.bytes())
 		}
 	}
 	return !r.broken
+}
+
+// appendKey writes a long key once: as 0 and its bytes, and after that as 1 for the marker's or 2+n for hold n's.
+func (t *ticket) appendKey(b []byte, i int) []byte {
+	key := t.holds[i].key
+	if bytes.Equal(key, t.key) {
+		return append(b, 1)
+	}
+	if n := slices.IndexFunc(t.holds[:i], func(h hold) bool { return bytes.Equal(h.key, key) }); n >= 0 {
+		return binary.AppendUvarint(b, uint64(2+n))
+	}
+	return appendBytes(append(b, 0), key)
+}
+
+func (t *ticket) readKey(r *ticketReader) []byte {
+	switch n := r.number(); {
+	case n == 0:
+		return r.bytes()
+	case n == 1:
+		return t.key
+	case n-2 < uint64(len(t.holds)):
+		return t.holds[n-2].key
+	}
+	r.fail()
+	return nil
 }
 
 func flagIf(up bool, flag byte) byte {

@@ -96,6 +96,9 @@ func (r *rule) limitAs(v variant) ([]limit, error) {
 	q := r.Limits[v.index]
 	if v.period != q.Period {
 		q.Period, q.Months = v.period, 0
+		if q.Align == quota.Calendar && q.Validate() != nil { // The calendar has no such span.
+			q.Align, q.Zone = quota.Clock, nil
+		}
 	}
 	q, err := policy.WithLimit(q, v.amount)
 	if err != nil {

@@ -1,8 +1,10 @@
 package weir
 
 import (
+	"bytes"
 	"container/list"
 	"context"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -16,6 +18,8 @@ import (
 const (
 	firstAsksEvery = 20 * time.Millisecond
 	othersAskEvery = store.Patience / 3
+	// pausePerLine slows the first waiters of many lines to a thousand calls a second between them.
+	pausePerLine = time.Millisecond
 )
 
 // lines are this node's waiters, by the set that they wait for.
@@ -35,6 +39,8 @@ type waiter struct {
 	woken   chan struct{}
 	set     setName
 	place   *list.Element
+	// entered holds a Release for each set that the request has asked to enter, under any policy.
+	entered []store.Op
 }
 
 // now is the time on the store's clock.
@@ -55,15 +61,15 @@ func (e *Engine) arrive() quota.Time {
 	}
 }
 
-func (w *workspace) standInLine(op *store.Op, r *rule) {
-	if r.Dedupe != 0 {
+func (w *workspace) standInLine(op *store.Op, m *match) {
+	if m.rule.Dedupe != 0 {
 		op.Unless = banned // it keeps duplicates away while it waits
-	} else {
+	} else if m.enforcing {
 		op.Kind, op.At = store.Queue, w.arrival
 	}
 }
 
-// blocker is a full set that the request waits for, or nil if waiting is no use.
+// blocker is the smallest full set that the request waits for, or nil if waiting is no use.
 func (d *Decision) blocker() (full *store.Op) {
 	for i := range d.Rules {
 		o, op := &d.Rules[i], &d.work.ops[i]
@@ -71,7 +77,7 @@ func (d *Decision) blocker() (full *store.Op) {
 		case !o.Over || op.Veto&refused == 0:
 		case op.Kind != store.Queue || o.Reason == NeverFits:
 			return nil
-		case full == nil:
+		case full == nil || op.Quota.Limit < full.Quota.Limit:
 			full = op
 		}
 	}
@@ -85,13 +91,20 @@ func (e *Engine) await(ctx context.Context, req *Request, d *Decision) error {
 		return nil
 	}
 	me := &waiter{arrival: w.arrival, woken: make(chan struct{}, 1)}
-	defer e.lines.leave(me)
+	defer func() {
+		e.apply(ctx, me.leftOver(d))
+		e.lines.leave(me)
+	}()
+	me.enter(req, d)
 	patience, cancel := context.WithTimeout(ctx, req.Wait)
 	defer cancel()
 	for full := d.blocker(); full != nil && patience.Err() == nil; full = d.blocker() {
-		pause := othersAskEvery
-		if e.lines.join(me, setName{full.Tally, string(full.Key)}) {
-			pause = firstAsksEvery
+		e.apply(ctx, w.widerThan(full))
+		pause := e.lines.join(me, setName{full.Tally, string(full.Key)})
+		for i := range w.ops {
+			if op := &w.ops[i]; op.Applied && op.Quota.Algorithm == quota.Leases {
+				pause = min(pause, op.Quota.Period/3) // to renew a dedupe key
+			}
 		}
 		select {
 		case <-patience.Done():
@@ -99,26 +112,61 @@ func (e *Engine) await(ctx context.Context, req *Request, d *Decision) error {
 		case <-me.woken:
 		case <-time.After(pause):
 		}
-		if p := e.plan.Load(); p != w.plan {
+		p := e.plan.Load()
+		reloaded := p != w.plan
+		if reloaded {
 			if err := d.match(p, req); err != nil {
+				w.ops = w.ops[:0]
 				return err
 			}
 		}
-		e.count(context.WithoutCancel(ctx), req, d)
-	}
-	var leaving []store.Op
-	for _, op := range w.ops {
-		if op.Kind == store.Queue && !op.Applied {
-			op.Kind, op.Unless, op.Veto, op.At = store.Release, 0, 0, 0
-			leaving = append(leaving, op)
+		if e.count(context.WithoutCancel(ctx), req, d); reloaded {
+			me.enter(req, d)
 		}
 	}
-	e.apply(ctx, leaving)
 	return nil
 }
 
-// join puts me in the line for set, and reports whether it is the first there.
-func (l *lines) join(me *waiter, set setName) bool {
+// widerThan gives up the places in the lines of larger sets than full. Otherwise those
+// who wait for one user's slots would keep everybody else from the fleet's. The request
+// comes back to such a line as of its arrival.
+func (w *workspace) widerThan(full *store.Op) (releases []store.Op) {
+	for i := range w.ops {
+		if op := &w.ops[i]; op.Kind == store.Queue && op.Quota.Limit > full.Quota.Limit {
+			releases = append(releases, releaseOf(op))
+		}
+	}
+	return releases
+}
+
+func releaseOf(op *store.Op) store.Op {
+	release := *op
+	release.Kind, release.Unless, release.Veto, release.At, release.Key = store.Release, 0, 0, 0, slices.Clone(op.Key)
+	return release
+}
+
+func sameSet(a, b *store.Op) bool { return a.Tally == b.Tally && bytes.Equal(a.Key, b.Key) }
+
+// enter notes the places and dedupe keys that d has asked for. A Holder's key is its job's, and stays.
+func (me *waiter) enter(req *Request, d *Decision) {
+	for i := range d.Rules {
+		op := &d.work.ops[i]
+		if (op.Kind == store.Queue || d.Rules[i].Rule.Dedupe != 0 && op.Kind == store.Acquire && req.Holder == "") &&
+			!slices.ContainsFunc(me.entered, func(known store.Op) bool { return sameSet(&known, op) }) {
+			me.entered = append(me.entered, releaseOf(op))
+		}
+	}
+}
+
+// leftOver releases what the request has entered, and d does not account for.
+func (me *waiter) leftOver(d *Decision) []store.Op {
+	return slices.DeleteFunc(me.entered, func(release store.Op) bool {
+		return slices.ContainsFunc(d.work.ops, func(op store.Op) bool { return op.Applied && sameSet(&op, &release) })
+	})
+}
+
+// join puts me in the line for set, and says how soon to ask again.
+func (l *lines) join(me *waiter, set setName) time.Duration {
 	if me.set != set {
 		l.leave(me)
 	}
@@ -139,7 +187,10 @@ func (l *lines) join(me *waiter, set setName) bool {
 		}
 		l.waiting.Add(1)
 	}
-	return line.Front() == me.place
+	if line.Front() != me.place {
+		return othersAskEvery
+	}
+	return min(max(firstAsksEvery, time.Duration(len(l.bySet))*pausePerLine), othersAskEvery)
 }
 
 func (l *lines) leave(me *waiter) {

@@ -116,6 +116,7 @@ func (c *compiler) offencesAllowed(at place, r *Rule, spec RuleSpec, longest *qu
 	if longest.Limit == 0 || longest.Limit == quota.Unlimited || r.Unit != 0 || spec.Cost != "" {
 		c.fail(at, "the rule's limit is not a number of offences; say how many bring the ban, as in \"ban: {for: %s, after: 5}\"", spec.Ban.For)
 	}
+	r.Ban.Follows = longest.Period
 	return longest.Limit
 }
 

@@ -5,6 +5,7 @@ import (
 	"math/bits"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/weir/weir/quota"
 )
@@ -61,6 +62,8 @@ type Ban struct {
 	Offence Offence
 	// Offences is a fixed window. The offence that reaches its Limit brings the ban.
 	Offences quota.Quota
+	// Follows, if set, is the period of the limit whose number, as it is for each request, replaces that of Offences.
+	Follows time.Duration
 	// Term is a fixed window of 1, whose Period is how long a ban lasts.
 	Term quota.Quota
 	// Everywhere bans the key from all requests, and not only those that the rule matches.

@@ -149,6 +149,11 @@ func (f *fallback) finish() {
 		if r.taken && !op.Kind.OnCounter() && op.Proceeds(raised) {
 			f.finishMember(op, r)
 		}
+		// The backend may have granted a lease that nobody will release. A waiter asks again, and finds it.
+		if r.taken && !r.unsent && !op.Applied && op.Quota.Algorithm == quota.Leases &&
+			(op.Kind == store.Acquire || op.Kind == store.Queue && op.Proceeds(raised)) {
+			f.release(op)
+		}
 	}
 	f.postpone(raised)
 }
