@@ -117,7 +117,7 @@ func TestDashboard(t *testing.T) {
 	// The demo brings every section to life.
 	b.do(chromedp.Navigate(startDemo(t)))
 	b.until(`parseFloat(document.querySelector("#tiles .allowed b")?.innerText) > 0`)
-	b.until(`document.querySelectorAll(".spark canvas").length === 6`)
+	b.until(`document.querySelectorAll(".spark canvas").length === 7`)
 	b.shows("#notices", "downloads")
 	b.shows("#uncovered", "GET /archive/")
 	b.shows("#over", "user=")
@@ -189,7 +189,7 @@ func TestScreenshots(t *testing.T) {
 		}
 		testbed.WriteFile(t, filepath.Join(dir, name+".png"), string(image))
 	}
-	save("dashboard", "light", 1400, 1130, chromedp.CaptureScreenshot())
+	save("dashboard", "light", 1400, 1220, chromedp.CaptureScreenshot())
 	b.keys("#over button", kb.Enter)
 	b.keys("#explain input", "user=ann path=/api/search"+kb.Enter)
 	b.until("(scrollTo(0, 0), true)")

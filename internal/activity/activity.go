@@ -7,10 +7,8 @@ import (
 	"context"
 	"hash/maphash"
 	"log/slog"
-	"math/rand/v2"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/weir/weir"
@@ -19,9 +17,10 @@ import (
 )
 
 const (
-	// samplesPerStep is how many requests of one second are sampled before the share is halved.
-	samplesPerStep = 1000
-	keysHeld       = 512
+	// So many a second are looked at before sampling begins: of all requests, and of those over a limit.
+	requestsSeen, oversSeen = 1000, 50_000
+
+	keysHeld = 512
 	// span is how often one of the two sets of tables starts afresh.
 	span = time.Minute
 	// maxShown bounds the bytes kept of an uncovered request's method, path or action.
@@ -36,14 +35,12 @@ type Options struct {
 
 // Tracker watches decisions. It is safe for concurrent use.
 type Tracker struct {
-	// skip is one less than the power of two that a sample stands for.
-	skip      atomic.Uint32
-	refused   refusedKeys
-	log       decisionLog
-	rehearsal rehearsal
+	requests, overs sampler
+	refused         refusedKeys
+	log             decisionLog
+	rehearsal       rehearsal
 
-	mu      sync.Mutex
-	samples int
+	mu sync.Mutex
 	// Both sets get every sample, and the older is shown, so the tables are never empty for being new.
 	sets [2]*tables
 }
@@ -67,6 +64,7 @@ type Key struct {
 // New returns a tracker, whose Run the caller must call.
 func New(o Options) *Tracker {
 	t := &Tracker{sets: [2]*tables{newTables(), newTables()}}
+	t.requests.step, t.overs.step = requestsSeen, oversSeen
 	t.log.open(o.Logger, o.Log)
 	return t
 }
@@ -89,14 +87,10 @@ func (t *Tracker) Run(ctx context.Context) {
 func (t *Tracker) tick() {
 	t.refused.tick()
 	t.log.refill()
+	t.requests.tick()
+	t.overs.tick()
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	skip := t.skip.Load()
-	for n := t.samples; n < samplesPerStep/4 && skip > 0; n *= 2 {
-		skip >>= 1
-	}
-	t.skip.Store(skip)
-	t.samples = 0
 	if time.Since(t.sets[1].since) >= span {
 		t.sets = [2]*tables{t.sets[1], newTables()}
 	}
@@ -104,60 +98,61 @@ func (t *Tracker) tick() {
 
 // Observe is a weir.Options.Observe.
 func (t *Tracker) Observe(d *weir.Decision) {
-	over, first := !d.Allowed, false
-	for i := range d.Rules {
-		if o := &d.Rules[i]; o.Over {
-			over = true
-			first = o.Mode == policy.Enforce && t.refused.note(o.Rule.Name, o.KeyBytes()) || first
-		}
+	over := !d.Allowed
+	for i := 0; i < len(d.Rules) && !over; i++ {
+		over = d.Rules[i].Over
 	}
-	if over || t.log.All {
-		t.log.offer(d, over, first)
+	if weight := t.heed(over); weight > 0 {
+		first := false
+		for i := range d.Rules {
+			o := &d.Rules[i]
+			first = o.Over && o.Mode == policy.Enforce && t.refused.note(o.Rule.Name, o.KeyBytes()) || first
+		}
+		if t.log.admit(over, first, weight) {
+			t.log.send(lineOf(d))
+		}
 	}
 	if other := d.Candidate(); other != nil {
 		t.rehearsal.add(d, other)
 	}
-	if weight := t.weigh(); weight > 0 {
+	if weight := t.requests.weigh(); weight > 0 {
 		t.sample(d, weight)
 	}
 }
 
 // ObserveHit is Observe for one rule of another judge than the engine. Show writes out a key.
 func (t *Tracker) ObserveHit(rule string, key []byte, over, enforced bool, show func([]byte) string) {
-	first := over && enforced && t.refused.note(rule, key)
-	if (over || t.log.All) && t.log.admit(over, first) {
+	if weight := t.heed(over); weight > 0 && t.log.admit(over, over && enforced && t.refused.note(rule, key), weight) {
 		// The key stays out of the log, since nothing says which of its values are secret.
 		t.log.send(slog.GroupValue(slog.Group("rules", slog.Group(rule, "result", result(over, enforced)))))
 	}
-	if weight := t.weigh(); weight > 0 {
-		t.begin()
+	if weight := t.requests.weigh(); weight > 0 {
+		t.begin(weight)
 		defer t.mu.Unlock()
 		t.count(rule, key, over, weight, func() Key { return Key{rule, show(key)} })
 	}
 }
 
-// weigh returns how many requests this one stands for, or 0 if it is passed over.
-func (t *Tracker) weigh() uint64 {
-	skip := t.skip.Load()
-	if rand.Uint32()&skip != 0 {
-		return 0
+// heed weighs a request for the log and the count of refused keys.
+func (t *Tracker) heed(over bool) uint64 {
+	switch {
+	case over:
+		return t.overs.weigh()
+	case t.log.All:
+		return 1
 	}
-	return uint64(skip) + 1
+	return 0
 }
 
 // begin takes the lock for one sample.
-func (t *Tracker) begin() {
-	t.mu.Lock()
-	if t.samples++; t.samples%samplesPerStep == 0 {
-		t.skip.Store(t.skip.Load()<<1 | 1)
-	}
-	if t.skip.Load() > 0 {
+func (t *Tracker) begin(weight uint64) {
+	if t.mu.Lock(); weight > 1 {
 		t.sets[0].sampled, t.sets[1].sampled = true, true
 	}
 }
 
 func (t *Tracker) sample(d *weir.Decision, weight uint64) {
-	t.begin()
+	t.begin(weight)
 	defer t.mu.Unlock()
 	for i := 0; i < len(d.Rules); {
 		// A rule's limits share their key, and the request counts once.
@@ -210,5 +205,5 @@ func (t *Tracker) Top(n int) Top {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	s := t.sets[0]
-	return Top{s.since, s.sampled, uint64(t.skip.Load()) + 1, s.busiest.Top(n), s.refused.Top(n), s.uncovered.Top(n)}
+	return Top{s.since, s.sampled, uint64(t.requests.skip.Load()) + 1, s.busiest.Top(n), s.refused.Top(n), s.uncovered.Top(n)}
 }

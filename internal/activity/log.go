@@ -53,26 +53,25 @@ func (l *decisionLog) take(class int) bool {
 	return l.left[class].Load() > 0 && l.left[class].Add(-1) >= 0
 }
 
-func (l *decisionLog) admit(over, first bool) bool {
-	if first && l.take(firstRefusal) || over && l.take(overLimit) || !over && l.take(withinLimits) {
-		return true
+// admit reports whether there is room for the line of a request that stands for weight requests.
+func (l *decisionLog) admit(over, first bool, weight uint64) bool {
+	room := first && l.take(firstRefusal) || over && l.take(overLimit) || !over && l.take(withinLimits)
+	if room {
+		weight--
 	}
 	if l.PerSecond > 0 {
-		l.omitted.Add(1)
+		l.omitted.Add(weight)
 	}
-	return false
+	return room
 }
 
-func (l *decisionLog) offer(d *weir.Decision, over, first bool) {
-	if !l.admit(over, first) {
-		return
-	}
+// lineOf leaves out the path, which may hold a secret such as a reset token.
+func lineOf(d *weir.Decision) slog.Value {
 	fields := d.LogValue().Group()
-	// The path is left out, since it may hold a secret such as a reset token.
 	if other := d.Candidate(); other != nil {
 		fields = append(fields, slog.String("candidate", other.Summary()))
 	}
-	l.send(slog.GroupValue(fields...))
+	return slog.GroupValue(fields...)
 }
 
 func (l *decisionLog) send(line slog.Value) {

@@ -100,6 +100,14 @@ func shadowYAML(c weir.Control, p *policy.Policy) (text string) {
 func overrideYAML(c weir.Control, p *policy.Policy) string {
 	text := "# Merge into the rule of the same name, ahead of its other overrides.\n"
 	var tests []string
+	for _, r := range p.Rules {
+		// Where the address stands in for an empty attribute, those who have one are other keys.
+		for i, slot := range r.By {
+			if name := p.Attributes[slot].Name; r.Name == c.Rule && i < len(c.Key) && c.Key[i].Name != name {
+				tests = append(tests, name+` == ""`)
+			}
+		}
+	}
 	for _, a := range c.Key {
 		test := a.Name + " == " + strconv.Quote(a.Value)
 		if ip, err := netip.ParseAddr(a.Value); err == nil && a.Name == "ip" && ip.Is6() {

@@ -65,6 +65,8 @@ func (a *Admin) announce(ctx context.Context) {
 }
 
 func (a *Admin) leave(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
 	if a.Fleet != nil {
 		_ = a.Fleet.Delete(ctx, nodesTable, a.fleet.id) // Failing that, the record expires.
 	}

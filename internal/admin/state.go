@@ -158,6 +158,9 @@ func limitText(q quota.Quota) string {
 	if q.Algorithm == quota.Leases && q.Limit != quota.Unlimited {
 		return fmt.Sprintf("%d at once", q.Limit)
 	}
+	if q.Burst > 0 && q.Limit != quota.Unlimited {
+		return fmt.Sprintf("%s (burst %d)", q, q.Burst)
+	}
 	return q.String()
 }
 

@@ -32,6 +32,13 @@ rules:
     limit: 5/10s
     ban: {for: 20s, after: 30}
 
+  - name: llm_tokens
+    when: path == "/v1/chat"
+    by: [user]
+    unit: tokens
+    cost: "400"
+    limit: 10k/10s
+
   - name: search
     when: path == "/api/search"
     by: [user]

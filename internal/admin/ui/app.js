@@ -24,7 +24,8 @@ function drawNotices(state) {
     state.candidate?.reload_error && notice("warn", "The candidate was not reloaded.", state.candidate.reload_error),
     versions.size > 1 && notice("warn", "Nodes differ.", `They run ${versions.size} versions of the policy.`),
     disputed.length > 0 && notice("warn", "The application and the limiter disagree on who is calling.", `On this node since it started: ${disputed.join(", ")}`),
-    off.length > 0 && notice("warn", off.length > 1 ? `${off.length} rules are off.` : "A rule is off.", `No request is limited by ${off.slice(0, 10).join(", ")}${off.length > 10 ? ", …" : "."}`));
+    off.length > 0 && notice("warn", off.length > 1 ? `${off.length} rules are off.` : "A rule is off.", `Neither counting nor refusing: ${off.slice(0, 10).join(", ")}${off.length > 10 ? ", …" : ""}`),
+    controls.length > 0 && notice("ok", controls.length > 1 ? `${controls.length} controls are in force.` : "A control is in force.", `The latest: ${controls.at(-1).effect}`));
 }
 
 /**
@@ -35,11 +36,13 @@ function drawNotices(state) {
 function drawRanks(state, id, tone, rows, empty, estimated) {
   fill($(id), rows.length === 0 && el("p.empty", empty), ...rows.map(({ rule, key, count: n }) => {
     const text = el("code", key || (rule ? "everybody" : "no path"));
-    const own = state.entries.some((/** @type {any} */ e) => e.name === rule && e.kind === "rule" && !e.foreign);
+    const entry = state.entries.find((/** @type {any} */ e) => e.name === rule && e.kind === "rule");
+    const own = entry && !entry.foreign;
+    const rehearsed = id === "#over" && entry?.mode === "shadow";
     const bar = el("div.bar");
     bar.style.width = `${(100 * n) / rows[0].count}%`;
-    return el(`div.rank.${tone}`,
-      el("div", rule && own ? button("key", text, `Look up ${key} under ${rule}`, () => lookUp(rule, key)) : text, rule && el("span.soft", rule)),
+    return el(`div.rank.${rehearsed ? "would_refuse" : tone}`,
+      el("div", rule && own ? button("key", text, `Look up ${key} under ${rule}`, () => lookUp(rule, key)) : text, rule && el("span.soft", rehearsed ? `${rule}, in shadow` : rule)),
       el("span", (estimated ? "≈ " : "") + count(n)), bar);
   }));
 }
@@ -51,7 +54,7 @@ function drawKeys(state) {
   drawRanks(state, "#over", "refused", rows(top.over), "No key has been over a limit.", top.sampled);
   drawRanks(state, "#busiest", "allowed", rows(top.busiest), "No rule has counted a request.", top.sampled);
   drawRanks(state, "#uncovered", "uncovered", rows(top.uncovered), "An enforcing rule judged every request.", top.sampled);
-  $("#keys-note").textContent = `Requests in the last ${span(since(state, top.since))}, shadow included. ` +
+  $("#keys-note").textContent = `Requests in the last ${span(since(state, top.since))}. ` +
     (top.sampled ? `Estimated from a sample, now 1 request in ${count(top.one_in)}.` : "Not sampled at this load.");
 }
 

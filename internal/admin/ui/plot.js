@@ -26,7 +26,7 @@ export class Plot {
     /** @type {(plot: any, least: number, most: number) => number[]} */
     const fromZero = (_, least, most) => [0, Math.max(most * 1.1, 1)];
     this.plot = new (/** @type {any} */ (window).uPlot)({
-      width: box.clientWidth, height: box.clientHeight, padding: point ? [8, 2, 0, 0] : [6, 0, 1, 0], legend: { show: false },
+      width: box.clientWidth, height: box.clientHeight, padding: point ? [8, 26, 0, 0] : [6, 0, 1, 0], legend: { show: false },
       cursor: { show: Boolean(point), y: false, drag: { x: false }, points: { show: false } },
       scales: { x: { range: minute }, y: { range: fromZero } },
       axes: [{ ...axis, grid: { show: false }, size: 24, space: 110, values: clock }, { ...axis, size: 42, values: rates }],
