@@ -24,9 +24,8 @@ type Limiter struct {
 	born  time.Time
 	quota quota.Quota
 	state quota.State
-	// asked is the units asked for, and blocked whether anybody has waited, since demand was last measured.
-	asked   float64
-	blocked bool
+	// Since demand was last measured: the units asked for, and those of them that had to wait.
+	asked, delayed float64
 }
 
 // Limiter leases a rate from resource. It returns once the server has answered,
@@ -63,7 +62,7 @@ func (l *Limiter) Wait(ctx context.Context, cost int64) error {
 		l.lease.mu.Unlock()
 		return nil
 	}
-	l.blocked = true
+	l.delayed += float64(cost)
 	return l.lease.await(ctx, func() (bool, time.Duration) { return l.try(cost) })
 }
 
@@ -111,13 +110,17 @@ func (l *Limiter) resize(allowed float64) {
 	l.quota.Limit, l.quota.Burst = int64(allowed*period.Seconds()), burst
 }
 
-// demand doubles while callers wait, since those ask no faster than they are served.
+// demand guesses while callers wait, since those ask no faster than they are
+// served: twice the allowance if some did, and eight times if nearly all did.
 func (l *Limiter) demand(elapsed time.Duration) float64 {
 	wants := headroom * l.asked / max(elapsed, time.Millisecond).Seconds()
-	if l.blocked {
-		wants = max(wants, 2*l.lease.status.Allowed)
+	switch allowed := l.lease.status.Allowed; {
+	case l.lease.waiting > 0 && l.delayed >= 0.9*l.asked:
+		wants = max(wants, 8*allowed)
+	case l.delayed > 0:
+		wants = max(wants, 2*allowed)
 	}
-	l.asked, l.blocked = 0, l.lease.waiting > 0
+	l.asked, l.delayed = 0, 0
 	return wants
 }
 

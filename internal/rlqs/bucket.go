@@ -51,6 +51,8 @@ type stake struct {
 	posture policy.OnStoreError
 	// limit and burst are the whole rule's. The bucket has rate of it, and could have most.
 	limit, burst, rate, most float64
+	// guess stands in for the demand until that is known.
+	guess float64
 }
 
 func newBucket(id *rlqsv3.BucketId, domain, client string) *bucket {
@@ -113,7 +115,7 @@ func (s *Service) findStakes(ctx context.Context, b *bucket) (stakes map[string]
 		default:
 			st := s.newStake(o)
 			if old := b.stakes[st.pool.ID]; old != nil {
-				st.rate, st.most = min(old.rate, st.limit), min(old.most, st.limit)
+				st.rate, st.most, st.guess = min(old.rate, st.limit), min(old.most, st.limit), old.guess
 			}
 			stakes[st.pool.ID] = st
 			b.refill = max(b.refill, time.Duration(st.burst/st.limit*float64(time.Minute)))
@@ -141,7 +143,10 @@ func (s *Service) newStake(o *weir.Outcome) *stake {
 // lease refreshes one stake, which keeps its rate after an error.
 func (s *Service) lease(ctx context.Context, b *bucket, st *stake) error {
 	// A quiet bucket keeps a trickle. What another limit would refuse is of no use.
-	wants := min(max(b.demand.perMinute*headroom, min(1, st.limit/1000)), st.limit)
+	if b.demand.known {
+		st.guess = 0
+	}
+	wants := min(max(b.demand.perMinute*headroom, st.guess, min(1, st.limit/1000)), st.limit)
 	for _, other := range b.stakes {
 		if other != st {
 			wants = min(wants, other.most)
@@ -156,6 +161,10 @@ func (s *Service) lease(ctx context.Context, b *bucket, st *stake) error {
 	st.rate, st.most = (l.Gets+l.Spare).Units()/st.cost, l.Most.Units()/st.cost
 	if due := min(st.request.Wants, l.Most); l.Gets < due-due/100 {
 		b.next = time.Now()
+	}
+	// With little to spare, a newcomer claims an equal share, or it would be refused until its first report.
+	if !b.demand.known && st.guess == 0 && l.Spare < l.Safe/2 {
+		st.guess, b.next = l.Safe.Units()/st.cost, time.Now()
 	}
 	return nil
 }

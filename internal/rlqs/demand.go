@@ -9,6 +9,7 @@ import (
 // through noise, because each new assignment costs Envoy a fraction of a token.
 type demand struct {
 	perMinute float64
+	known     bool
 	// count is the requests from since to the latest report; active is when one last had any.
 	count                 float64
 	since, latest, active time.Time
@@ -20,7 +21,7 @@ func requests(u *usage) float64 { return float64(u.NumRequestsAllowed) + float64
 func newDemand(u *usage, at time.Time) demand {
 	d := demand{since: at, latest: at, active: at}
 	if elapsed := u.TimeElapsed.AsDuration(); elapsed >= time.Second {
-		d.perMinute = requests(u) / elapsed.Minutes()
+		d.perMinute, d.known = requests(u)/elapsed.Minutes(), true
 	}
 	return d
 }
@@ -34,10 +35,10 @@ func (d *demand) add(u *usage, at time.Time) bool {
 	elapsed := at.Sub(d.since)
 	expected := d.perMinute * elapsed.Minutes()
 	// Random arrivals stray by the square root of their number.
-	if elapsed < time.Second || elapsed < time.Minute && math.Abs(d.count-expected) <= 2*math.Sqrt(expected) {
+	if elapsed < time.Second || d.known && elapsed < time.Minute && math.Abs(d.count-expected) <= 2*math.Sqrt(expected) {
 		return false
 	}
-	d.perMinute, d.count, d.since = d.count/elapsed.Minutes(), 0, at
+	d.perMinute, d.known, d.count, d.since = d.count/elapsed.Minutes(), true, 0, at
 	return true
 }
 

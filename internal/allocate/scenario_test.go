@@ -1,0 +1,107 @@
+package allocate
+
+import (
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/weir/weir/policy"
+)
+
+type figures struct {
+	// handedOut is the mean part of the capacity, or of all wants when those are less; peak is of the capacity.
+	handedOut, peak float64
+	// settled is the longest time from the latest shift until the leases were, in all, within 1% of the capacity of their ideals.
+	settled time.Duration
+}
+
+// doorman runs the scenario of Doorman's design document for an hour, on three nodes.
+// Once a minute a client wants 100 more, the store loses its data, or something is lost for 0 to 60 s.
+func doorman(t *testing.T, mishaps bool, lost string) (r figures) {
+	const capacity, step = 500, 100 * time.Millisecond
+	f, all := newFleet(t, 3, "capacity: 500, share: proportional, lease: 60s"), clients(slices.Repeat([]float64{14}, 45)...)
+	random := rand.New(rand.NewPCG(2016, 5))
+	for _, c := range all {
+		c.due = f.Now() + random.Int64N(2e6)
+	}
+	var shifted, mishap, back time.Duration
+	var ideals map[*client]float64
+	for now := time.Duration(0); now < time.Hour; now += step {
+		if now%time.Minute == 0 {
+			mishap = now + time.Duration(random.IntN(600))*step
+		}
+		if now%(10*time.Second) == 0 {
+			for _, c := range all {
+				c.Wants = Of(c.Wants.Units() * (0.9 + 0.2*random.Float64()))
+			}
+			shifted, ideals = now, nil
+		}
+		if now == mishap && mishaps {
+			switch random.IntN(3) {
+			case 0:
+				all[random.IntN(len(all))].Wants += 100 * One
+				shifted, ideals = now, nil
+			case 1:
+				f.loseData()
+			default:
+				back = now + time.Duration(1+random.IntN(600))*step
+			}
+		}
+		if f.away = lost == "store" && now < back; now == back {
+			f.restart(0)
+		}
+		for _, c := range all {
+			if c.due > f.Now() {
+				continue
+			}
+			node := random.IntN(3)
+			if now < back {
+				node = 1 + node%2
+			}
+			f.refresh(node, c)
+		}
+
+		if ideals == nil {
+			ideals = ideal(policy.Proportional, capacity, all)
+		}
+		var possible, off float64
+		for _, c := range all {
+			possible, off = possible+ideals[c], off+math.Abs(f.holds(c).Units()-ideals[c])
+		}
+		held := f.held(all).Units()
+		r.handedOut, r.peak = r.handedOut+min(held/possible, 1)*step.Hours(), max(r.peak, held/capacity)
+		if off > capacity/100 {
+			r.settled = max(r.settled, now+step-shifted)
+		}
+		f.pass(step)
+	}
+	return r
+}
+
+func TestDoormanScenario(t *testing.T) {
+	t.Parallel()
+	page, err := os.ReadFile("../../docs/capacity.md")
+	if err != nil {
+		t.Error(err)
+	}
+	for name, lost := range map[string]string{"No mishaps": "", "Mishaps": "node", "Mishaps, with the store lost in place of a node": "store"} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r := doorman(t, lost != "", lost)
+			row := fmt.Sprintf("| %s | %.1f%% | %.1f%% | %.1f s |", name, 100*r.handedOut, 100*r.peak, r.settled.Seconds())
+			if lost == "store" { // Nothing moves while it is away.
+				row = row[:strings.LastIndex(row, "% |")+3]
+			} else if r.handedOut < 0.99 || r.settled >= 10*time.Second {
+				t.Error("too little, or too late")
+			}
+			if t.Log(row); r.peak > 1 || !strings.Contains(string(page), row) {
+				t.Error("above the capacity, or not as docs/capacity.md says")
+			}
+		})
+	}
+}
