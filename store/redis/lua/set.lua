@@ -12,14 +12,19 @@ local function loadSets()
   local LINE, LAPSES, WEIGHTS = -2^53, -2^52, 2^52
   local PATIENCE, MAX_MEMBERS, WINDOWED = 3e6, 1e5, 4
   local sets, ceil = {}, math.ceil
+  -- Redis formats a number slowly, and a batch's sets mostly share a few.
+  local text = setmetatable({}, {__index = function(known, n)
+    known[n] = string.format('%.17g', n)
+    return known[n]
+  end})
 
   -- Drops what has lapsed in a band, each with its twin, and returns the twins' scores above WEIGHTS.
   local function dropLapsed(key, band, twin)
     local weight = 0
     repeat
-      local names, twins = call('ZRANGEBYSCORE', key, band, band + now, 'LIMIT', '0', '1000'), {}
+      local names, twins = call('ZRANGEBYSCORE', key, text[band], text[band + now], 'LIMIT', '0', '1000'), {}
       if #names == 0 then break end
-      if not twin then return call('ZREMRANGEBYSCORE', key, band, band + now) end
+      if not twin then return call('ZREMRANGEBYSCORE', key, text[band], text[band + now]) end
       for i = 1, #names do twins[i] = twin .. names[i]:sub(2) end
       for _, score in ipairs(call('ZMSCORE', key, unpack(twins))) do weight = weight + max((score or 0) - WEIGHTS, 0) end
       call('ZREM', key, unpack(names))
@@ -29,7 +34,7 @@ local function loadSets()
   end
 
   local function lapseOf(s, rank)
-    rank = rank + 2 * s.waiters
+    rank = text[rank + 2 * s.waiters]
     return ceil(call('ZRANGE', s.key, rank, rank, 'WITHSCORES')[2])
   end
 
@@ -40,29 +45,28 @@ local function loadSets()
 
   local function open(q, key)
     local m = q.member
-    local s = {key = key, holders = 0, waiters = 0, weight = 0}
+    local s = {key = key, holders = 0, waiters = 0, weight = 0, ahead = 0, placed = false, last = false, grown = false, written = false}
     local found = redis.pcall('ZMSCORE', key, 's', 'h' .. m, 'g' .. m, 'w' .. m, 'l' .. m)
     if found.err then call('DEL', key) end
     if not found[1] then return s end
-    s.waiters = call('ZCOUNT', key, '-inf', LAPSES - 1)
-    if s.waiters > 0 then
+    local sum, dropped = found[1] - WEIGHTS - 1, 0
+    if call('ZCOUNT', key, '-inf', text[now]) > 0 then -- somebody waits or has lapsed
       dropLapsed(key, LAPSES, 'w')
-      s.waiters = call('ZCOUNT', key, '-inf', LAPSES - 1)
+      s.waiters = call('ZCOUNT', key, '-inf', text[LAPSES - 1])
+      dropped = dropLapsed(key, 0, sum >= 0 and 'g')
     end
-    local sum = found[1] - WEIGHTS - 1
-    local dropped = dropLapsed(key, 0, sum >= 0 and 'g')
     if sum >= 0 then
       s.sum = sum - dropped
       if dropped > 0 then call('ZADD', key, WEIGHTS + 1 + s.sum, 's') end
     end
-    s.holders = call('ZCOUNT', key, '0', WEIGHTS - 1)
+    s.holders = call('ZCOUNT', key, '0', text[WEIGHTS - 1])
     if found[2] and found[2] + 0 > now then s.held, s.weight = found[2] + 0, (found[3] or WEIGHTS) - WEIGHTS end
     if found[4] and found[5] and found[5] - LAPSES > now then s.place, s.lapse = found[4] - LINE, found[5] - LAPSES end
     return s
   end
 
   local function add(s, ...)
-    call('ZADD', s.key, WEIGHTS + (s.sum and s.sum + 1 or 0), 's', ...)
+    call('ZADD', s.key, text[WEIGHTS + (s.sum and s.sum + 1 or 0)], 's', ...)
     s.grown = true
   end
 
@@ -123,11 +127,11 @@ local function loadSets()
     s.last = s.holders == 0 and lapse or q.algorithm == WINDOWED and lapse or nil
     s.holders = s.holders + (s.held and 0 or 1)
     s.written = q.tentative and not s.held and lapse - 0.5 or lapse
-    if q.kind ~= GRANT then return add(s, s.written, 'h' .. m) end
+    if q.kind ~= GRANT then return add(s, text[s.written], 'h' .. m) end
     local others = (s.sum or 0) - s.weight
     s.granted = min(q.cost, max(q.limit - others, 0))
     s.sum = others + s.granted
-    add(s, lapse, 'h' .. m, WEIGHTS + s.granted, 'g' .. m)
+    add(s, text[lapse], 'h' .. m, WEIGHTS + s.granted, 'g' .. m)
   end
 
   -- Returns the numbers of store.SetState and the grant, and what an undo needs.
@@ -143,7 +147,7 @@ local function loadSets()
     elseif kind == QUEUE and not q.before and not s.held and (s.placed or s.waiters < MAX_MEMBERS) then
       wait(s, m, s.place, s.lapse)
     end
-    if s.grown then call('EXPIREAT', s.key, ceil(max(last(s), now + PATIENCE) / 1e6) + 1) end
+    if s.grown then call('EXPIREAT', s.key, text[ceil(max(last(s), now + PATIENCE) / 1e6) + 1]) end
     local used, first = (s.sum or s.holders) + s.ahead, 0
     if s.holders > 0 and (s.sum or used >= q.limit) then
       first = lapseOf(s, s.sum and 0 or min(used - q.limit, s.holders - 1))
