@@ -1,6 +1,7 @@
 package guard
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
@@ -26,8 +27,8 @@ type traffic struct {
 }
 
 type fleetResult struct {
-	// admitted is the instants, on the backend's clock, between which each admitted request was judged.
-	admitted []roundTrip
+	// admitted is when, on the backend's clock, each admitted request was judged.
+	admitted []quota.Time
 	// windows counts the admitted requests by the window that they were told of.
 	windows map[quota.Time]int64
 	calls   int64
@@ -60,6 +61,15 @@ func (load *traffic) exactly() (admitted int) {
 	return admitted
 }
 
+// stamping notes when it judged an operation in Granted, which a charge has no use for.
+type stamping struct{ *faulty }
+
+func (s stamping) Try(ctx context.Context, ops []store.Op) error {
+	err := s.faulty.Try(ctx, ops)
+	ops[0].Granted = ops[0].Now
+	return err
+}
+
 func (load *traffic) run(t *testing.T) (result fleetResult) {
 	const callers = 8
 	backend := &faulty{Store: memory.New(memory.Options{Clock: backendTime}), nodes: 4, latency: 250 * time.Microsecond}
@@ -68,20 +78,19 @@ func (load *traffic) run(t *testing.T) (result fleetResult) {
 	start, op := time.Now(), leased(charge(load.quota, "hot"))
 	result.windows = map[quota.Time]int64{}
 	for _, arrivals := range load.arrivals {
-		node, next := New(backend, Options{Logger: slog.New(slog.DiscardHandler)}), new(atomic.Int64)
+		node, next := New(stamping{backend}, Options{Logger: slog.New(slog.DiscardHandler)}), new(atomic.Int64)
 		defer node.Close()
 		for range callers {
 			wg.Go(func() {
 				ops, windows := []store.Op{op}, map[quota.Time]int64{}
-				var admitted []roundTrip
+				var admitted []quota.Time
 				for i := next.Add(1); int(i) <= len(arrivals); i = next.Add(1) {
 					time.Sleep(arrivals[i-1] - time.Since(start))
-					sent := backendTime()
 					switch node.Do(context.Background(), ops); {
 					case ops[0].Degraded:
 						t.Error("degraded")
 					case ops[0].Applied:
-						admitted = append(admitted, roundTrip{sent, backendTime()})
+						admitted = append(admitted, cmp.Or(ops[0].Granted, backendTime()))
 						windows[ops[0].State.Time]++
 					case waitOf(ops[0]) == 0:
 						t.Errorf("a refusal names no wait: %+v", ops[0].Result)
@@ -101,8 +110,8 @@ func (load *traffic) run(t *testing.T) (result fleetResult) {
 	return result
 }
 
-// checkLimit fails unless one exact counter would admit all that the fleet did,
-// each at some instant of its call. It tries them as early as they fit, the most urgent first.
+// checkLimit fails unless one exact counter would admit all that the fleet did, at the same instants.
+// Where the first hit opens a window, that counter would have other windows, so the fleet's are added up.
 func checkLimit(t *testing.T, q quota.Quota, result fleetResult) {
 	if q.Algorithm != quota.TokenBucket && q.Align == quota.FirstHit {
 		for end, n := range result.windows {
@@ -112,25 +121,14 @@ func checkLimit(t *testing.T, q quota.Quota, result fleetResult) {
 		}
 		return
 	}
-	calls := result.admitted
-	slices.SortFunc(calls, func(a, b roundTrip) int { return int(a.sent - b.sent) })
 	var s quota.State
-	var now quota.Time
-	var due []quota.Time
-	for len(calls)+len(due) > 0 {
-		if len(due) == 0 {
-			now = max(now, calls[0].sent)
-		}
-		now += q.Wait(q.Advance(s, now), now, 1).Microseconds()
-		for ; len(calls) > 0 && calls[0].sent <= now; calls = calls[1:] {
-			i, _ := slices.BinarySearch(due, calls[0].got)
-			due = slices.Insert(due, i, calls[0].got)
-		}
-		if due[0] < now {
-			t.Errorf("a request was admitted %d µs before it fitted", now-due[0])
+	slices.Sort(result.admitted)
+	for _, at := range result.admitted {
+		if s = q.Advance(s, at); !q.Fits(s, at, 1) {
+			t.Errorf("a request was admitted %s before it fitted", q.Wait(s, at, 1))
 			return
 		}
-		s, due = q.Advance(s, now).Spend(1), due[1:]
+		s = s.Spend(1)
 	}
 }
 

@@ -280,3 +280,21 @@ func TestChunkStaysInABucketThatMayEmpty(t *testing.T) {
 		want(r, "held", before > 640, true)
 	})
 }
+
+func TestChunkIsNotSpentOnTopOfANewAllowance(t *testing.T) {
+	for _, q := range leasable(1000, time.Second) {
+		simulate(t, func(r *rig) {
+			op := leased(charge(q, "hot"))
+			r.elsewhere(op)
+			pass(910 * time.Millisecond)
+			r.admitted(40, op)
+			if synctest.Wait(); r.Stats().Leases.Taken <= r.Stats().Leases.Answered {
+				t.Errorf("%s: nothing is held", q.Identity())
+			}
+			pass(95 * time.Millisecond) // the window has turned, or the bucket has drained
+			seen := r.elsewhere(as(store.Peek, op))
+			r.elsewhere(costing(q.Remaining(seen.State, seen.Now), op))
+			want(r, q.Identity()+": admitted", r.admitted(20, op), 0)
+		})
+	}
+}
