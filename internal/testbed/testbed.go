@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"runtime/debug"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -80,7 +81,12 @@ var build = sync.OnceValues(func() (string, error) {
 	path := filepath.Join(buildDir, "weir")
 	info, ok := debug.ReadBuildInfo()
 	race := ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
-	cmd := exec.Command("go", "build", "-buildvcs=false", fmt.Sprintf("-race=%t", race), "-o", path, "github.com/weir/weir/cmd/weir")
+	// The benchmarks' module lacks the program's dependencies, so it is built in its own.
+	root, err := exec.Command("go", "list", "-m", "-f", "{{.Dir}}", "github.com/weir/weir").Output()
+	if err != nil {
+		return "", fmt.Errorf("go list: %w", err)
+	}
+	cmd := exec.Command("go", "build", "-C", strings.TrimSpace(string(root)), "-buildvcs=false", fmt.Sprintf("-race=%t", race), "-o", path, "./cmd/weir")
 	if output, err := cmd.CombinedOutput(); err != nil {
 		return "", fmt.Errorf("go build: %w\n%s", err, output)
 	}
