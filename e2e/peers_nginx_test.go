@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -91,7 +92,7 @@ func (n *nginxPeer) send(conn net.Conn, hit peerHit) {
 // receive reads an answer, and when nginx gave it.
 func (n *nginxPeer) receive(conn net.Conn) (answer peerAnswer, micros int64) {
 	reply := readReply(n.t, conn)
-	answer = peerAnswer{reply.Status, map[string]string{}}
+	answer = peerAnswer{Status: reply.Status, Header: map[string]string{}}
 	for name := range reply.Header {
 		answer.Header[strings.ToLower(name)] = reply.Header.Get(name)
 	}
@@ -145,29 +146,58 @@ func TestPeerNginxRates(t *testing.T) {
 	}
 }
 
-func TestPeerNginxHoldsWhatWeirAdmitsAtOnce(t *testing.T) {
-	t.Parallel()
-	n := startNginxPeer(t, nginxZone("2r/s", "burst=1"))
+// nginxHolds is nginxAnswers for hits that may be held, for less than 3 s. The clock moves
+// a tick at a time, so a hold is rounded up to one.
+func nginxHolds(t *testing.T, config string, tick time.Duration, hits []peerHit) (answers []peerAnswer) {
+	t.Helper()
+	n := startNginxPeer(t, config)
 	defer n.Stop()
-	hits, held, other := hitsOf("", "", "", "+499ms @192.0.2.2", "+1ms @192.0.2.3"), n.dial(), n.dial()
-	n.send(held, hits[0])
-	n.receive(held)
-	n.send(held, hits[1])
-	// Once this is answered, nginx has read the held request or does so before any other.
-	n.send(other, hitsOf("@192.0.2.9")[0])
-	n.receive(other)
-	n.send(other, hits[2])
-	third, _ := n.receive(other)
-	for _, hit := range hits[3:] {
-		n.send(other, hit)
-		n.receive(other)
+	waker, conns := n.dial(), []net.Conn{}
+	// After two of these nginx has read what was sent before them, and answered all that is due.
+	wake := func(now int64) {
+		for range 2 {
+			n.send(waker, peerHit{Time: now, Method: "GET", URI: "/wake", IP: "192.0.2.9"})
+			n.receive(waker)
+		}
 	}
-	second, at := n.receive(held)
-	if got := spellAnswers([]peerAnswer{second, third}, "limit-req-status"); got != "200/DELAYED 503/REJECTED" || at != hits[4].Time {
-		t.Errorf("nginx gives %s, after a hold of %d µs", got, at-hits[1].Time)
+	for now, end := hits[0].Time, hits[len(hits)-1].Time+3e6; now <= end; now += tick.Microseconds() {
+		for wake(now); len(conns) < len(hits) && hits[len(conns)].Time == now; wake(now) {
+			conn := n.dial()
+			n.send(conn, hits[len(conns)])
+			conns = append(conns, conn)
+		}
 	}
-	if got := spellAnswers(weirAnswers(t, "rules: [{name: r, by: [ip], limit: 2r/s, burst: 2}]", hits[:3])); got != "200 200 429" {
-		t.Errorf("Weir gives %s", got)
+	for i, conn := range conns {
+		_ = conn.SetDeadline(time.Now().Add(testbed.Patience))
+		answer, at := n.receive(conn)
+		answer.Delay = time.Duration(at-hits[i].Time) * time.Microsecond
+		answers = append(answers, answer)
+	}
+	return answers
+}
+
+// TestPeerNginxDelays plays six hits at once, and then a few more, under each row of the page's table.
+func TestPeerNginxDelays(t *testing.T) {
+	t.Parallel()
+	rows := regexp.MustCompile("(?m)^\\| (?:None|`(burst=.*?)`) \\| `(burst: .*?)` \\| (.*) \\|$").FindAllStringSubmatch(docsPage(nginxPage), -1)
+	if len(rows) != 4 {
+		t.Fatalf("the page has %d rows of delays", len(rows))
+	}
+	hits := hitsOf("", "", "", "", "", "", "+250ms", "+250ms", "+750ms", "", "+1500ms", "", "")
+	spell := func(answers []peerAnswer) string {
+		var words []string
+		for _, a := range answers {
+			words = append(words, map[int]string{200: fmt.Sprint(a.Delay.Milliseconds()), 429: "refused"}[a.Status])
+		}
+		return strings.Join(words, ", ")
+	}
+	for _, row := range rows {
+		config := "limit_req_status 429;" + strings.Replace(nginxZone("2r/s", row[1]), "location /", "location /wake { return 204; } location /", 1)
+		theirs := nginxHolds(t, config, 250*time.Millisecond, hits)
+		ours := weirAnswers(t, "rules: [{name: r, by: [ip], limit: 2r/s, "+row[2]+"}]", hits)
+		if spell(theirs) != spell(ours) || spell(ours[:6]) != row[3] {
+			t.Errorf("%s\nnginx gives %s\n Weir gives %s", row[0], spell(theirs), spell(ours))
+		}
 	}
 }
 

@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
@@ -34,6 +35,30 @@ attributes: {plan: {header: Plan, trusted: true}}
 rules: [{name: r, by: [ip], limit: 5/7s, align: clock, count_refused: true, overrides: [{when: plan == "pro", limit: 9}]}]`, hits), "retry-after")
 }
 
+// TestPeerRackAttackBans plays a short story, and then generated traffic, to each recipe of the page.
+func TestPeerRackAttackBans(t *testing.T) {
+	for heading, c := range map[string]struct{ bad, want string }{
+		"### Fail2Ban":  {"/etc/passwd", "403 403 200 403 403 403 200"},
+		"### Allow2Ban": {"POST /login", "200 200 200 200 403 403 200"},
+	} {
+		t.Run(heading[4:], func(t *testing.T) {
+			t.Parallel()
+			_, recipe, _ := strings.Cut(docsPage(rackAttackPage), heading)
+			story := hitsOf(c.bad, c.bad, "/", c.bad, "/", "+29s /", "+1s /")
+			hits := peerTraffic(4, 3000, time.Second, []string{"@192.0.2.2", "@192.0.2.3", "@192.0.2.4"}, []string{"/", "/", "/", c.bad})
+			for i := range hits {
+				hits[i].Time += time.Minute.Microseconds()
+			}
+			hits = append(story, hits...)
+			theirs := rackAttackAnswers(t, codeBlock(recipe, "ruby"), hits)
+			if got := spellAnswers(theirs[:len(story)]); got != c.want {
+				t.Errorf("the peer gives %s, want %s", got, c.want)
+			}
+			wantSameAnswers(t, hits, theirs, weirAnswers(t, codeBlock(recipe, "yaml"), hits))
+		})
+	}
+}
+
 func TestPeerRackAttackDifferences(t *testing.T) {
 	t.Parallel()
 	const (
@@ -57,6 +82,11 @@ func TestPeerRackAttackDifferences(t *testing.T) {
 			setup: `Rack::Attack.throttle('r', limit: 1, period: 60) { |req| req.params['email'] }`,
 			rules: "[{name: r, by: [email], limit: 1/1m}]\nattributes: {email: {query: email}}",
 			hits:  "/?email=, /?email= @192.0.2.2, /", theirs: "200 429 200", ours: "200 200 429",
+		},
+		"Failed logins": {
+			setup: `Rack::Attack.blocklist('r') { |req| Rack::Attack::Allow2Ban.filter(req.ip, maxretry: 2, findtime: 60, bantime: 60) { true } }`,
+			rules: `[{name: r, by: [ip], limit: 2/1m, count_on: 401, ban: 1m}]`,
+			hits:  ", App-Status=401, , App-Status=401, ", theirs: "200 401 403 403 403", ours: "200 401 200 401 403",
 		},
 		"IPv6": {setup: onePerIP, rules: onePerIPRule, hits: "@2001:db8::1, @2001:db8::2", theirs: "200 200", ours: "200 429"},
 		"`X-Forwarded-For`": {

@@ -12,6 +12,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -40,6 +41,8 @@ type peerAnswer struct {
 	Status int
 	// Header has its names in lower case.
 	Header map[string]string
+	// Delay is how long the hit was held.
+	Delay time.Duration
 }
 
 // peerStart lies 20 s past a whole hour.
@@ -94,7 +97,8 @@ func peerTraffic(seed uint64, n int, tick time.Duration, lists ...[]string) []pe
 	return hitsOf(lines...)
 }
 
-// weirAnswers plays hits to an engine that enforces the policy in text.
+// weirAnswers plays hits to an engine that enforces the policy in text. The
+// application behind it answers with the status in the header App-Status, or 200.
 func weirAnswers(t *testing.T, text string, hits []peerHit) (answers []peerAnswer) {
 	t.Helper()
 	p, err := policy.Parse("weir.yaml", []byte(text))
@@ -110,8 +114,14 @@ func weirAnswers(t *testing.T, text string, hits []peerHit) (answers []peerAnswe
 			raw.Header.Set(name, value)
 		}
 		d := must(engine.Check(t.Context(), weir.Request{HTTP: raw, Costs: []weir.Cost{{Amount: hit.Cost}}}))
-		answer := peerAnswer{d.Status(), map[string]string{}}
+		answer := peerAnswer{d.Status(), map[string]string{}, d.Delay}
 		d.EachHeader(func(name, value string) { answer.Header[strings.ToLower(name)] = strings.Clone(value) })
+		if d.Allowed {
+			answer.Status = must(strconv.Atoi(cmp.Or(hit.Header["App-Status"], "200")))
+		}
+		if err := d.Finish(t.Context(), weir.Result{Status: answer.Status}); err != nil {
+			t.Fatal(err)
+		}
 		answers = append(answers, answer)
 	}
 	return answers
@@ -144,12 +154,12 @@ func wantSameAnswers(t *testing.T, hits []peerHit, theirs, ours []peerAnswer, he
 		if a, b := spellAnswers(theirs[i:i+1], headers...), spellAnswers(ours[i:i+1], headers...); a != b {
 			t.Fatalf("hit %d, %+v: the peer gives %s, and Weir %s", i, hit, a, b)
 		}
-		if theirs[i].Status == http.StatusTooManyRequests {
+		if status := theirs[i].Status; status == http.StatusTooManyRequests || status == http.StatusForbidden {
 			refused++
 		}
 	}
 	if refused < len(hits)/10 || refused > len(hits)*9/10 {
-		t.Fatalf("%d of %d hits were over a limit, which shows too little", refused, len(hits))
+		t.Fatalf("%d of %d hits were refused, which shows too little", refused, len(hits))
 	}
 }
 
