@@ -108,7 +108,7 @@ func (l *lease) start(ctx context.Context, c *Client, ask request, o Options, g 
 	l.done, l.hungry, l.changed, l.turn = make(chan struct{}), make(chan struct{}, 1), make(chan struct{}, 1), make(chan struct{}, 1)
 	life, stop := context.WithCancel(context.WithoutCancel(ctx))
 	l.closed, l.stop = life.Done(), stop
-	if err := l.refresh(ctx); errors.Is(err, ErrRejected) {
+	if err := l.refresh(ctx, true); errors.Is(err, ErrRejected) {
 		stop()
 		return err
 	}
@@ -119,7 +119,7 @@ func (l *lease) start(ctx context.Context, c *Client, ask request, o Options, g 
 func (l *lease) keep(ctx context.Context) {
 	defer close(l.done)
 	for l.pause(); ctx.Err() == nil; l.pause() {
-		_ = l.refresh(ctx) // It is logged, and kept for Status.
+		_ = l.refresh(ctx, false) // It is logged, and kept for Status.
 	}
 }
 
@@ -147,7 +147,7 @@ func (l *lease) pause() {
 	}
 }
 
-func (l *lease) refresh(ctx context.Context) error {
+func (l *lease) refresh(ctx context.Context, first bool) error {
 	l.mu.Lock()
 	ask, sent := l.ask, time.Now()
 	wants := min(cmp.Or(l.options.Wants, max(l.gate.demand(sent.Sub(l.measured)), 1)), unlimited)
@@ -171,7 +171,7 @@ func (l *lease) refresh(ctx context.Context) error {
 	l.apply()
 	l.mu.Unlock()
 
-	if err != nil && !failing && ctx.Err() == nil {
+	if returned := first && errors.Is(err, ErrRejected); err != nil && !failing && !returned && ctx.Err() == nil {
 		l.client.log.Warn("cannot refresh a lease on capacity", "resource", ask.Resource, "error", err)
 	} else if err == nil && failing {
 		l.client.log.Info("a lease on capacity is refreshed again", "resource", ask.Resource)

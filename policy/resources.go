@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"fmt"
 	"path"
 	"strings"
 	"time"
@@ -129,4 +130,28 @@ func (c *compiler) capacity(in place, key, text string) int64 {
 		c.fail(in.key(key), "%s cannot be %.60q; write a whole number from 0 to %d, with no unit or period", key, text, MaxCapacity)
 	}
 	return n
+}
+
+func (r *Resource) terms() string {
+	text := fmt.Sprintf("%s share of %d, lease %s, refresh %s", r.Sharing, r.Capacity, quota.FormatPeriod(r.Lease), quota.FormatPeriod(r.Refresh))
+	if r.Safe != nil {
+		text += fmt.Sprint(", safe ", *r.Safe)
+	}
+	return text
+}
+
+func compareResources(from, to *Policy) (changes []Change) {
+	for _, r := range to.Resources {
+		if old := from.resourceNames[r.Name]; old == nil {
+			changes = append(changes, Change{r.Name, Added, false, "the resource is new"})
+		} else if old.terms() != r.terms() {
+			changes = append(changes, Change{r.Name, Kept, false, fmt.Sprintf("the resource goes from %s to %s, as its clients refresh", old.terms(), r.terms())})
+		}
+	}
+	for _, old := range from.Resources {
+		if to.resourceNames[old.Name] == nil {
+			changes = append(changes, Change{old.Name, Removed, false, "the resource is gone; unless a pattern covers it, its leases run out"})
+		}
+	}
+	return changes
 }

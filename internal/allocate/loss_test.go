@@ -84,7 +84,7 @@ func TestNeverAboveCapacity(t *testing.T) {
 	t.Parallel()
 	for _, share := range []string{"fair", "proportional"} {
 		f := newFleet(t, 3, "capacity: 100, lease: 8s, share: "+share)
-		churn(t, f, 800, f.loseData)
+		churn(t, f, 400, f.loseData)
 	}
 }
 

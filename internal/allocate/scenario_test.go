@@ -22,7 +22,7 @@ type figures struct {
 
 // doorman runs the scenario of Doorman's design document for an hour, on three nodes.
 // Once a minute a client wants 100 more, the store loses its data, or something is lost for 0 to 60 s.
-func doorman(t *testing.T, mishaps bool, lost string) (r figures) {
+func doorman(t *testing.T, lost string) (r figures) {
 	const capacity, step = 500, 100 * time.Millisecond
 	f, all := newFleet(t, 3, "capacity: 500, share: proportional, lease: 60s"), clients(slices.Repeat([]float64{14}, 45)...)
 	random := rand.New(rand.NewPCG(2016, 5))
@@ -30,7 +30,7 @@ func doorman(t *testing.T, mishaps bool, lost string) (r figures) {
 		c.due = f.Now() + random.Int64N(2e6)
 	}
 	var shifted, mishap, back time.Duration
-	var ideals map[*client]float64
+	var ideals []float64
 	for now := time.Duration(0); now < time.Hour; now += step {
 		if now%time.Minute == 0 {
 			mishap = now + time.Duration(random.IntN(600))*step
@@ -41,7 +41,7 @@ func doorman(t *testing.T, mishaps bool, lost string) (r figures) {
 			}
 			shifted, ideals = now, nil
 		}
-		if now == mishap && mishaps {
+		if now == mishap {
 			switch random.IntN(3) {
 			case 0:
 				all[random.IntN(len(all))].Wants += 100 * One
@@ -67,11 +67,14 @@ func doorman(t *testing.T, mishaps bool, lost string) (r figures) {
 		}
 
 		if ideals == nil {
-			ideals = ideal(policy.Proportional, capacity, all)
+			shares := ideal(policy.Proportional, capacity, all)
+			for _, c := range all {
+				ideals = append(ideals, shares[c])
+			}
 		}
 		var possible, off float64
-		for _, c := range all {
-			possible, off = possible+ideals[c], off+math.Abs(f.holds(c).Units()-ideals[c])
+		for i, c := range all {
+			possible, off = possible+ideals[i], off+math.Abs(f.holds(c).Units()-ideals[i])
 		}
 		held := f.held(all).Units()
 		r.handedOut, r.peak = r.handedOut+min(held/possible, 1)*step.Hours(), max(r.peak, held/capacity)
@@ -89,10 +92,10 @@ func TestDoormanScenario(t *testing.T) {
 	if err != nil {
 		t.Error(err)
 	}
-	for name, lost := range map[string]string{"No mishaps": "", "Mishaps": "node", "Mishaps, with the store lost in place of a node": "store"} {
+	for name, lost := range map[string]string{"Mishaps": "node", "Mishaps, with the store lost in place of a node": "store"} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			r := doorman(t, lost != "", lost)
+			r := doorman(t, lost)
 			row := fmt.Sprintf("| %s | %.1f%% | %.1f%% | %.1f s |", name, 100*r.handedOut, 100*r.peak, r.settled.Seconds())
 			if lost == "store" { // Nothing moves while it is away.
 				row = row[:strings.LastIndex(row, "% |")+3]

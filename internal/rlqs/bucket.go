@@ -158,8 +158,10 @@ func (s *Service) lease(ctx context.Context, b *bucket, st *stake) error {
 		return err
 	}
 	// What nobody wants is spread over all, so that traffic under the limit can grow between reports.
-	st.rate, st.most = (l.Gets+l.Spare).Units()/st.cost, l.Most.Units()/st.cost
-	if due := min(st.request.Wants, l.Most); l.Gets < due-due/100 {
+	// A bucket is not cut below its due while it waits for the others to be.
+	due := min(st.request.Wants, l.Most)
+	st.rate = max((l.Gets+l.Spare).Units()/st.cost, min(st.rate, due.Units()/st.cost))
+	if st.most = l.Most.Units() / st.cost; l.Gets < due-due/100 {
 		b.next = time.Now()
 	}
 	// With little to spare, a newcomer claims an equal share, or it would be refused until its first report.

@@ -88,13 +88,16 @@ type report struct {
 func (s *Service) StreamRateLimitQuotas(conn stream) error {
 	s.streams.Add(1)
 	defer s.streams.Add(-1)
-	ctx, end := context.WithCancelCause(conn.Context())
-	defer end(nil)
-	reports := make(chan *report, 64)
-	go func() { end(s.receive(ctx, conn, reports)) }()
+	// A stream that breaks must not cut short a call to the store.
+	ctx, reports := context.WithoutCancel(conn.Context()), make(chan *report, 8)
+	var ended error
+	go func() {
+		defer close(reports)
+		ended = s.receive(conn.Context(), conn, reports)
+	}()
 
 	p := &proxy{Service: s, name: rand.Text()[:16], held: map[string]*bucket{}, reported: time.Now()}
-	defer p.leave(context.WithoutCancel(ctx))
+	defer p.leave(ctx)
 	ticker := time.NewTicker(tick)
 	defer ticker.Stop()
 	for {
@@ -102,12 +105,10 @@ func (s *Service) StreamRateLimitQuotas(conn stream) error {
 		select {
 		case <-s.closed.Done():
 			return status.Error(codes.Unavailable, "this node is shutting down")
-		case <-ctx.Done():
-			if err := context.Cause(ctx); !errors.Is(err, io.EOF) {
-				return err
+		case r, open := <-reports:
+			if !open {
+				return ended
 			}
-			return nil
-		case r := <-reports:
 			actions = p.read(ctx, r)
 		case <-ticker.C:
 			actions = p.assign(ctx, p.due())
@@ -133,7 +134,9 @@ func send(conn stream, actions []*action) error {
 func (s *Service) receive(ctx context.Context, conn stream, reports chan<- *report) error {
 	for {
 		var raw emptypb.Empty
-		if err := conn.RecvMsg(&raw); err != nil {
+		if err := conn.RecvMsg(&raw); errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
 			return err
 		}
 		select {

@@ -181,6 +181,16 @@ func TestSharesFollowDemand(t *testing.T) {
 	})
 }
 
+func TestALightBucketIsNotCutOffByAHeavyOneThatReportsFirst(t *testing.T) {
+	run(t, perTenant, func(f *fleet) {
+		a, b := f.connect(f.node(), map[string]uint64{"acme": 500}, 0), f.connect(f.node(), map[string]uint64{"acme": 20}, 0)
+		time.Sleep(usualInterval)
+		a.report(usualInterval)
+		b.report(usualInterval)
+		b.expect("acme", 21)
+	})
+}
+
 func TestANewcomerToAFullLimitNeedNotWaitForItsReport(t *testing.T) {
 	run(t, perTenant, func(f *fleet) {
 		a := f.connect(f.node(), map[string]uint64{"acme": 500}, usualInterval)

@@ -2,6 +2,7 @@ package server
 
 import (
 	"fmt"
+	"math"
 	"strings"
 
 	"github.com/dustin/go-humanize"
@@ -36,7 +37,7 @@ func (s *Server) capacityTable() *admin.Table {
 		if p.Learning {
 			p.Share += ", relearning"
 		}
-		amount := func(n float64) string { return humanize.CommafWithDigits(n, 2) + unit }
+		amount := func(n float64) string { return humanize.Commaf(math.Round(n*100)/100) + unit }
 		var holders []string
 		for _, h := range p.Holders[:min(len(p.Holders), 3)] {
 			holders = append(holders, fmt.Sprintf("%q %s", h.Client, amount(h.Gets)))
