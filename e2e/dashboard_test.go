@@ -189,7 +189,7 @@ func TestScreenshots(t *testing.T) {
 		}
 		testbed.WriteFile(t, filepath.Join(dir, name+".png"), string(image))
 	}
-	save("dashboard", "light", 1400, 1220, chromedp.CaptureScreenshot())
+	save("dashboard", "light", 1400, 1156, chromedp.CaptureScreenshot())
 	b.keys("#over button", kb.Enter)
 	b.keys("#explain input", "user=ann path=/api/search"+kb.Enter)
 	b.until("(scrollTo(0, 0), true)")

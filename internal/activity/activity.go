@@ -18,7 +18,7 @@ import (
 
 const (
 	// So many a second are looked at before sampling begins: of all requests, and of those over a limit.
-	requestsSeen, oversSeen = 1000, 50_000
+	requestsSeen, oversSeen = 1000, 10_000
 
 	keysHeld = 512
 	// span is how often one of the two sets of tables starts afresh.

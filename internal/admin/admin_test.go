@@ -2,6 +2,7 @@ package admin
 
 import (
 	"bytes"
+	"context"
 	"log/slog"
 	"net/http"
 	"net/http/httptest"
@@ -164,5 +165,13 @@ func TestHistoryIsRatesOverABoundedTime(t *testing.T) {
 	line := h.plot(entry{"rule", "late"})[refused]
 	if len(line) != pointsKept || line[pointsKept-6] != 0 || line[pointsKept-5] != 3 || h.rates(entry{"rule", "late"}).Refused != 1.5 {
 		t.Errorf("%v, lately %v", line, h.rates(entry{"rule", "late"}))
+	}
+}
+
+func TestClientTakesNoBareWordForAHost(t *testing.T) {
+	ended, cancel := context.WithCancel(t.Context())
+	cancel()
+	if err := (Client{Address: "off"}).Call(ended, "state", nil, nil); err == nil || !strings.Contains(err.Error(), "HOST:PORT") {
+		t.Error(err)
 	}
 }

@@ -22,6 +22,9 @@ type Client struct{ Address, Token string }
 
 // Call posts body to a path under /api/, or gets the path if body is nil, and decodes the reply.
 func (c Client) Call(ctx context.Context, path string, body, reply any) error {
+	if !strings.Contains(c.Address, ":") {
+		return fmt.Errorf("%q is no admin port; write HOST:PORT, a URL or unix:PATH", c.Address)
+	}
 	// No proxy from the environment gets to see the token.
 	base, transport := c.Address, &http.Transport{DisableKeepAlives: true}
 	if socket, ok := strings.CutPrefix(base, "unix:"); ok {

@@ -138,7 +138,7 @@ func (e *Entry) describe(p *policy.Policy, r *policy.Rule) {
 	}
 	e.Foreign, e.Limit = false, strings.Join(limits, ", ")
 	if unit := p.Units[r.Unit]; unit != policy.Requests {
-		e.Limit += " " + unit
+		e.Limit = strings.ReplaceAll(e.Limit, "/", " "+unit+"/")
 	}
 	if r.EnforcePercent > 0 {
 		e.Limit += fmt.Sprintf(" (enforce_percent %g)", r.EnforcePercent)
