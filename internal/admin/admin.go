@@ -76,7 +76,7 @@ const contentPolicy = "default-src 'none'; script-src 'self'; style-src 'self'; 
 func (a *Admin) Handler(authorized func(*http.Request) bool, metrics http.Handler) http.Handler {
 	files, _ := fs.Sub(embedded, "ui") // The name is valid.
 	mux, api, origins := http.NewServeMux(), a.api(), http.NewCrossOriginProtection()
-	mux.Handle("GET /", http.FileServerFS(files))
+	mux.Handle("/", http.FileServerFS(files))
 	mux.Handle("GET /metrics", metrics)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		h := w.Header()
