@@ -99,9 +99,10 @@ func TestLimitersShareByMeasuredDemand(t *testing.T) {
 		quiet, refusing, waiting := s.limiter(t, capacity.Options{}), s.limiter(t, capacity.Options{}), s.limiter(t, capacity.Options{Weight: 2})
 		few, many := repeat(t, 100*time.Millisecond, quiet.Allow), repeat(t, 10*time.Millisecond, refusing.Allow)
 		all := repeat(t, 0, func() bool { return waiting.Wait(t.Context(), 1) == nil })
+		time.Sleep(10 * time.Second) // A caller that only waits takes a few refreshes to show its demand.
 		expectRates(t, map[*atomic.Int64]float64{few: 10, many: 36, all: 72})
-		if calls := s.calls.Load(); calls > 100 {
-			t.Errorf("three holders made %d calls in 30 s", calls)
+		if calls := s.calls.Load(); calls > 130 {
+			t.Errorf("three holders made %d calls in 40 s", calls)
 		}
 		if err := refusing.Close(); err != nil {
 			t.Fatal(err)
