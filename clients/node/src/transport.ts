@@ -1,6 +1,5 @@
 import http from "node:http";
 import https from "node:https";
-import { buffer } from "node:stream/consumers";
 import { setImmediate as turn } from "node:timers/promises";
 
 /** Well below the server's idle timeout, so that its close cannot cross a call. */
@@ -52,7 +51,10 @@ export class Transport {
         timer = setTimeout(() => setImmediate(reject, new Error(`no reply in ${timeoutMs} ms`)), timeoutMs);
         request.on("error", reject).on("response", (response) => {
           const { statusCode: status = 0, headers } = response;
-          buffer(response).then((bytes) => resolve({ status, headers, body: bytes.toString() }), reject);
+          // node:stream/consumers goes by way of a Blob, which takes much of a call's time.
+          const chunks: Buffer[] = [];
+          response.on("error", reject).on("data", (chunk: Buffer) => chunks.push(chunk));
+          response.on("end", () => resolve({ status, headers, body: Buffer.concat(chunks).toString() }));
         });
         request.end(body);
       });
