@@ -24,7 +24,7 @@ func (js Judges) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, status.Convert(err).Message(), http.StatusBadRequest)
 		return
 	}
-	body, err := c.responseJSON()
+	body, err := responseJSON(&c.response)
 	if err != nil {
 		http.Error(w, err.Error(), http.StatusInternalServerError)
 		return
@@ -50,12 +50,4 @@ func (c *call) readJSON(body io.Reader) error {
 		return err
 	}
 	return c.request.Unmarshal(c.wire)
-}
-
-func (c *call) responseJSON() ([]byte, error) {
-	var message rlsv3.RateLimitResponse
-	if err := proto.Unmarshal(c.response.Append(c.wire[:0]), &message); err != nil {
-		return nil, err
-	}
-	return protojson.Marshal(&message)
 }
