@@ -1,10 +1,14 @@
 package bench
 
 import (
+	"bufio"
 	"context"
+	"errors"
 	"fmt"
 	"math"
 	"math/rand/v2"
+	"os"
+	"os/exec"
 	"runtime"
 	"slices"
 	"strings"
@@ -102,9 +106,19 @@ func startWeirRate(q quota.Quota) func(*testing.B) func(string) bool {
 // BenchmarkRate compares Allow with its peers, in rounds that take turns. For
 // each limiter it reports the median wall time per call over all threads, and
 // the heap per key. NAME-x is how many times faster Weir is than the fastest
-// keyed peer, or on one key than a bare x/time/rate Limiter.
+// keyed peer in Go, or on one key than a bare x/time/rate Limiter.
 //
 //	go test -run '^$' -bench '^BenchmarkRate$' -benchtime 15x
+//
+// Rust's governor takes part if WEIR_PEER_GOVERNOR is the path of a driver, and
+// NAME-x-governor is then the ratio to it. The driver makes one keyed limiter
+// with the crate's defaults and String keys. Its arguments are the nanoseconds
+// in which a cell is regained, and the burst. Each line of its input is a round:
+// a list of keys for each thread, with spaces between keys and semicolons between
+// lists. It parses the line, starts its clock, checks each key once, and prints
+// a line of three integers: the calls admitted, the nanoseconds until all threads
+// had ended, and the bytes by which its heap grew meanwhile. It exits at the
+// end of its input.
 func BenchmarkRate(b *testing.B) {
 	for _, keys := range []int{1, 100_000, 1_000_000} {
 		for _, threads := range []int{1, 2} {
@@ -116,7 +130,8 @@ func BenchmarkRate(b *testing.B) {
 // rateEntry is a contender that holds every key, and its measurements.
 type rateEntry struct {
 	rateContender
-	allow       func(string) bool
+	// run makes the calls, with a thread for each list, and returns their wall time.
+	run         func(visits [][]string) time.Duration
 	bytesPerKey float64
 	mallocs     uint64
 	nanos       []float64
@@ -133,13 +148,17 @@ func compareRates(b *testing.B, keys, threads int) {
 			entries = append(entries, fillRate(b, c, keys))
 		}
 	}
+	governor := fillGovernor(b, keys)
+	if governor != nil {
+		entries = append(entries, governor)
+	}
 	random, visits := rand.New(rand.NewPCG(1, 2)), make([][]string, threads)
 	for b.Loop() {
 		for i := range visits {
 			visits[i] = rateVisits(random, keys)
 		}
 		for _, i := range random.Perm(len(entries)) {
-			entries[i].round(b, visits)
+			entries[i].round(visits)
 		}
 	}
 	best := math.Inf(1)
@@ -156,6 +175,9 @@ func compareRates(b *testing.B, keys, threads int) {
 		}
 		if e.role == "weir" {
 			b.ReportMetric(best/e.median(), e.name+"-x")
+			if governor != nil {
+				b.ReportMetric(governor.median()/e.median(), e.name+"-x-governor")
+			}
 			// Whole allocations, as testing counts them: starting the threads makes a few in each round.
 			b.ReportMetric(float64(e.mallocs/uint64(len(e.nanos)*threads*rateRound)), e.name+"-allocs")
 		}
@@ -176,13 +198,71 @@ func rateVisits(random *rand.Rand, keys int) []string {
 func fillRate(b *testing.B, c rateContender, keys int) *rateEntry {
 	runtime.GC()
 	before := rateMemory().HeapAlloc
-	e := &rateEntry{rateContender: c, allow: c.start(b)}
+	e, allow := &rateEntry{rateContender: c}, c.start(b)
 	for i := range keys {
-		e.allow(rateKey(i))
+		allow(rateKey(i))
 	}
 	runtime.GC()
 	e.bytesPerKey = (float64(rateMemory().HeapAlloc) - float64(before)) / float64(keys)
+	e.run = func(visits [][]string) time.Duration {
+		var threads sync.WaitGroup
+		start := time.Now()
+		for _, keys := range visits {
+			threads.Go(func() {
+				for _, key := range keys {
+					if !allow(key) {
+						b.Errorf("%s refused %s", e.name, key)
+						return
+					}
+				}
+			})
+		}
+		threads.Wait()
+		return time.Since(start)
+	}
 	return e
+}
+
+// fillGovernor returns nil if there is no driver.
+func fillGovernor(b *testing.B, keys int) *rateEntry {
+	program := os.Getenv("WEIR_PEER_GOVERNOR")
+	if program == "" {
+		return nil
+	}
+	cmd := exec.CommandContext(b.Context(), program, fmt.Sprint(int64(ratePeriod/rateRefill)), fmt.Sprint(rateBurst))
+	cmd.Stderr = os.Stderr
+	in, inErr := cmd.StdinPipe()
+	out, outErr := cmd.StdoutPipe()
+	if err := errors.Join(inErr, outErr, cmd.Start()); err != nil {
+		b.Fatal(err)
+	}
+	b.Cleanup(func() { _ = cmd.Wait() })
+	replies := bufio.NewReader(out)
+	ask := func(visits [][]string) (took time.Duration, grew int64) {
+		var lists []string
+		var calls, admitted int
+		for _, keys := range visits {
+			lists, calls = append(lists, strings.Join(keys, " ")), calls+len(keys)
+		}
+		_, _ = fmt.Fprintln(in, strings.Join(lists, ";")) // A failure shows as a missing reply.
+		if _, err := fmt.Fscanln(replies, &admitted, &took, &grew); err != nil || admitted != calls {
+			b.Fatalf("governor admitted %d of %d calls: %v", admitted, calls, err)
+		}
+		return took, grew
+	}
+	all := make([]string, keys)
+	for i := range all {
+		all[i] = rateKey(i)
+	}
+	_, grew := ask([][]string{all})
+	return &rateEntry{
+		rateContender: rateContender{name: "governor"},
+		bytesPerKey:   float64(grew) / float64(keys),
+		run: func(visits [][]string) time.Duration {
+			took, _ := ask(visits)
+			return took
+		},
+	}
 }
 
 func rateMemory() (stats runtime.MemStats) {
@@ -190,21 +270,9 @@ func rateMemory() (stats runtime.MemStats) {
 	return stats
 }
 
-func (e *rateEntry) round(b *testing.B, visits [][]string) {
-	var threads sync.WaitGroup
-	before, start := rateMemory().Mallocs, time.Now()
-	for _, keys := range visits {
-		threads.Go(func() {
-			for _, key := range keys {
-				if !e.allow(key) {
-					b.Errorf("%s refused %s", e.name, key)
-					return
-				}
-			}
-		})
-	}
-	threads.Wait()
-	e.nanos = append(e.nanos, float64(time.Since(start))/float64(len(visits)*rateRound))
+func (e *rateEntry) round(visits [][]string) {
+	before := rateMemory().Mallocs
+	e.nanos = append(e.nanos, float64(e.run(visits))/float64(len(visits)*rateRound))
 	e.mallocs += rateMemory().Mallocs - before
 }
 
