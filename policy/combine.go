@@ -90,6 +90,9 @@ func (c *compiler) refuseMixtures(at place, r *Rule, spec RuleSpec) {
 		if spec.Settle == nil && spec.Unit != "" && r.Settles {
 			c.fail(at.key("counting"), "%s, so it cannot settle a cost in %s; add \"settle: false\", or remove counting", because, spec.Unit)
 		}
+		if spec.Concurrency != "" {
+			c.fail(at.key("counting"), "%s, so a slot could stay held; remove counting, or limit what one process runs with the Go package seats", because)
+		}
 		refuse(because, "dedupe settle count_on")
 	}
 }

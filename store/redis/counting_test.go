@@ -114,10 +114,10 @@ func TestPerNodeRuleStandsInFront(t *testing.T) {
 	want("the first node's, after a reset", first.used("node"), int64(0))
 }
 
-func TestTicketsSettleLeasedAndPerNodeRules(t *testing.T) {
+func TestTicketsSettleLeasedRulesAndSlots(t *testing.T) {
 	t.Parallel()
 	const rules = `
-  - {name: slots, concurrency: 1, counting: per_node}
+  - {name: slots, concurrency: 1}
   - {name: tokens, unit: tokens, limit: 1M/1h, counting: `
 	url := redistest.Single(t, redistest.Options{}).URL()
 	n := openNode(t, url, rules+"leased}")
