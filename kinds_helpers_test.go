@@ -43,7 +43,12 @@ func onBothStores(t *testing.T, test func(t *testing.T, begin func(rules string)
 	})
 	t.Run("redis", func(t *testing.T) {
 		server := redistest.Single(t, redistest.Options{})
-		test(t, func(rules string) *fleet { return onRedis(t, server, rules) })
+		test(t, func(rules string) *fleet {
+			f, prefix := newFleet(t), rand.Text()
+			return f.start(rules, func() store.Store {
+				return openRedis(t, server, redis.Options{Prefix: prefix, Clock: f.now.Load, Timeout: testbed.Patience})
+			})
+		})
 	})
 }
 
@@ -51,13 +56,6 @@ func newFleet(t *testing.T) *fleet {
 	f := &fleet{t: t, now: new(atomic.Int64)}
 	f.now.Store(future.UnixMicro())
 	return f
-}
-
-func onRedis(t *testing.T, server *redistest.Server, rules string) *fleet {
-	f, prefix := newFleet(t), rand.Text()
-	return f.start(rules, func() store.Store {
-		return openRedis(t, server, redis.Options{Prefix: prefix, Clock: f.now.Load, Timeout: testbed.Patience})
-	})
 }
 
 func openRedis(t *testing.T, server *redistest.Server, o redis.Options) *redis.Store {

@@ -133,23 +133,26 @@ func TestKeepTellsOfALossInTime(t *testing.T) {
 func TestRedisIsKilled(t *testing.T) {
 	t.Parallel()
 	server := redistest.Single(t, redistest.Options{})
-	s := openRedis(t, server, redis.Options{Timeout: 2 * time.Second})
-	f := newFleet(t).start(`[{name: a, action: local, concurrency: 1, lease: 1s}, {name: b, action: allow, concurrency: 1, lease: 1s, on_store_error: allow},
-  {name: c, action: deny, concurrency: 1, on_store_error: deny},
+	s := openRedis(t, server, redis.Options{Timeout: testbed.Patience})
+	f := newFleet(t).start(`[{name: a, action: local, concurrency: 1, lease: 1s}, {name: b, action: allow, concurrency: 1, lease: 1h, on_store_error: allow},
+  {name: c, action: deny, concurrency: 1, lease: 1h, on_store_error: deny},
   {name: d, action: long, concurrency: 1, lease: 1h}, {name: e, action: long, concurrency: 1, lease: 100ms, mode: shadow},
   {name: login, action: login, by: [user], limit: 2/1h, count_on: 401, ban: 1d}, {name: t, action: chat, unit: tokens, limit: 100/1h}]`,
 		func() store.Store { return s })
 	kept := map[string]context.Context{}
-	for _, action := range []string{"local", "allow", "long"} {
+	for _, action := range []string{"local", "long"} {
 		d := f.expect("ok", "action="+action)
 		kept[action] = d.Keep(t.Context())
 		defer f.finish(d, 0)
 	}
+	lenient, strict := f.expect("ok", "action=allow", byTicket), f.expect("ok", "action=deny", byTicket)
 	server.Kill()
 
 	testbed.Eventually(t, "the holder to be told", func() bool { return kept["local"].Err() != nil })
 	equal(t, "cause", context.Cause(kept["local"]), weir.ErrLeaseLost)
 	equal(t, "a long lease beside a short one in shadow", kept["long"].Err(), nil)
+	equal(t, "Renew under allow", f.Renew(t.Context(), lenient.Ticket), nil)
+	equal(t, "Renew under deny", f.Renew(t.Context(), strict.Ticket), weir.ErrUnavailable)
 	f.expect("store_error 1s", "action=deny")
 	f.expect("ok", "action=allow")
 	f.expect("ok", "action=allow")
@@ -165,6 +168,7 @@ func TestRedisIsKilled(t *testing.T) {
 
 	server.Restart()
 	testbed.Eventually(t, "the store to be told", func() bool { return !s.Stats().Down && s.Stats().Owed == 0 })
+	equal(t, "a slot that the store has forgotten", f.Renew(t.Context(), strict.Ticket), weir.ErrUnknownTicket)
 	f.open = func() store.Store { return openRedis(t, server, redis.Options{Timeout: testbed.Patience}) }
 	other := f.node(`[{name: login, action: login, by: [user], limit: 2/1h, count_on: 401, ban: 1d}, {name: t, action: chat, unit: tokens, limit: 100/1h}]`)
 	equal(t, "on another node afterwards", other.ask("action=login user=ann").Reason, weir.Banned)
@@ -176,7 +180,8 @@ func TestAnUnansweredCallLeavesNoSlot(t *testing.T) {
 	t.Parallel()
 	server := redistest.Single(t, redistest.Options{})
 	for _, posture := range []string{"local", "allow", "deny"} {
-		f := onRedis(t, server, `[{name: r, concurrency: 1000, lease: 1h, on_store_error: `+posture+`}]`)
+		f := newFleet(t).start(`[{name: `+posture+`, concurrency: 1000, lease: 1h, on_store_error: `+posture+`}]`,
+			func() store.Store { return openRedis(t, server, redis.Options{Timeout: testbed.Patience}) })
 		for i := range 150 {
 			ctx, cancel := context.WithTimeout(t.Context(), time.Duration(i)*5*time.Microsecond)
 			d, err := f.Check(ctx, weir.Request{})
@@ -184,10 +189,6 @@ func TestAnUnansweredCallLeavesNoSlot(t *testing.T) {
 			f.finish(d, 0)
 			cancel()
 		}
-		for deadline := time.Now().Add(10 * time.Second); f.used("") != "0"; time.Sleep(10 * time.Millisecond) {
-			if time.Now().After(deadline) {
-				t.Fatalf("%s: %s slots are left", posture, f.used(""))
-			}
-		}
+		defer testbed.Eventually(t, "the slots to come back under "+posture, func() bool { return f.used("") == "0" })
 	}
 }

@@ -79,8 +79,8 @@ func TestWaitersForANarrowCapLeaveAWideOneFree(t *testing.T) {
 		for range 6 {
 			line = append(line, f.enqueue("user=ann"))
 		}
-		f.expect("ok", "user=bob", waiting(5*time.Second))
-		f.expect("ok", "user=eve", waiting(5*time.Second))
+		f.expect("ok", "user=bob", waiting(testbed.Patience/3))
+		f.expect("ok", "user=eve", waiting(testbed.Patience/3))
 		for _, answer := range line {
 			f.finish(running, 0)
 			running = <-answer

@@ -56,6 +56,8 @@ type errand struct {
 	remote bool
 	// sending says that a marker is on its way to the backend; retried, that a settlement has been sent before.
 	sending, retried bool
+	// chasing says that a Release follows an Acquire that got no answer, and may overtake it.
+	chasing bool
 }
 
 func (e *errand) bytes() (n int64) {
@@ -217,6 +219,9 @@ func (s *Store) run(ctx context.Context, e *errand) bool {
 			return kept
 		})
 	} else if unsent {
+		s.errands.file(e, now)
+	} else if e.chasing && (err != nil || !op.Fits) {
+		e.due, e.chasing = now+handOverTime, false
 		s.errands.file(e, now)
 	}
 	return err == nil

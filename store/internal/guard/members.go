@@ -77,6 +77,8 @@ func (e *errand) isLease() bool { return e != nil && e.name.family == membership
 func (f *fallback) admit(op *store.Op, r *role) {
 	e := f.newErrand(membership, f.now, *op)
 	switch e.ops[0].Kind = store.Acquire; {
+	case !op.Applied: // Nobody holds it, so nobody will renew or release it.
+		return
 	case op.Quota.Algorithm == quota.Leases:
 		e.due = never
 	case !r.local || !r.unsent:
@@ -98,6 +100,7 @@ func (f *fallback) release(op *store.Op) {
 		if old.isLease() && !old.remote {
 			return nil
 		}
+		e.chasing = op.Kind != store.Release || old != nil && (old.isLease() || old.chasing)
 		return e
 	})
 }
@@ -140,9 +143,14 @@ func (f *fallback) postpone(raised store.Flags) {
 
 // dropLocal forgets what this node alone knew of op's member.
 func (s *Store) dropLocal(op *store.Op) {
-	var held bool
-	s.errands.update(s.names.errand(membership, op), s.clock.shared(), func(e *errand) *errand {
+	held, now := false, s.clock.shared()
+	s.errands.update(s.names.errand(membership, op), now, func(e *errand) *errand {
 		if held = e.isLease(); !held && op.Degraded {
+			return e
+		}
+		if op.Kind == store.Release && !op.Fits && e != nil && (held && e.remote || e.chasing) {
+			// It may have overtaken an Acquire that got no answer.
+			e.ops[0].Kind, e.due, e.chasing = store.Release, now+handOverTime, false
 			return e
 		}
 		return nil
