@@ -39,7 +39,6 @@ func (e *Engine) ReportIdentity(_ context.Context, req *Request) error {
 // believe lays the application's word over what has been observed. An attribute
 // that the limiter has no way to see is compared only afterTheFact.
 func (id *identity) believe(p *plan, authenticated []Attribute, afterTheFact bool) error {
-	id.disagreements = id.disagreements[:0]
 	if err := checkCount(authenticated); err != nil {
 		return err
 	}

@@ -2,6 +2,7 @@ package weir_test
 
 import (
 	"strconv"
+	"strings"
 	"testing"
 
 	"github.com/weir/weir"
@@ -11,10 +12,10 @@ import (
 // BenchmarkPlainPolicy is the cost of policies that only count requests, to
 // which the other kinds of rule must add nothing.
 func BenchmarkPlainPolicy(b *testing.B) {
-	for _, c := range []struct{ name, rules string }{
-		{"one", `[{name: a, by: [user], limit: 1000M/1h}]`},
-		{"refused", `[{name: a, by: [user], limit: 1/1h}]`},
-		{"three", `[{name: a, by: [ip], limit: 1000M/1h}, {name: b, when: path.startsWith("/api/"), by: [user], limit: 1000M/1h, burst: 1000M},
+	for _, c := range []struct{ name, attributes, rules string }{
+		{"one", "", `[{name: a, by: [user], limit: 1000M/1h}]`},
+		{"refused", "", `[{name: a, by: [user], limit: 1/1h}]`},
+		{"three", "ip 192.0.2.1 path /api/x", `[{name: a, by: [ip], limit: 1000M/1h}, {name: b, when: path.startsWith("/api/"), by: [user], limit: 1000M/1h, burst: 1000M},
   {name: c, by: [user], limit: 1000M/1h, mode: shadow}]`},
 	} {
 		b.Run(c.name, func(b *testing.B) {
@@ -24,7 +25,7 @@ func BenchmarkPlainPolicy(b *testing.B) {
 			}
 			engine, requests := weir.New(p, weir.Options{}), make([]weir.Request, 1024)
 			for i := range requests {
-				requests[i].Attributes = weir.Attrs("user", "u"+strconv.Itoa(i), "ip", "192.0.2.1", "path", "/api/x")
+				requests[i].Attributes = weir.Attrs(strings.Fields("user u" + strconv.Itoa(i) + " " + c.attributes)...)
 			}
 			var d weir.Decision
 			b.ReportAllocs()

@@ -39,7 +39,7 @@ func sameUnit(given, known string) bool {
 func (w *workspace) readCosts(req *Request) error {
 	units := w.plan.Units
 	w.costs = append(w.costs[:0], amount{n: 1})
-	for range units[1:] {
+	for range len(units) - 1 {
 		w.costs = append(w.costs, amount{})
 	}
 	if len(req.Costs)+len(req.Limits) == 0 {

@@ -176,7 +176,10 @@ func (d *Decision) conclude(ctx context.Context, s store.Store) {
 	if d.Allowed {
 		return
 	}
-	o := d.Tightest()
+	o := &d.Rules[0]
+	if len(d.Rules) > 1 {
+		o = d.Tightest()
+	}
 	d.Rule, d.Reason = o.Rule.Name, o.Reason
 	if wait != quota.Never {
 		d.RetryAfter = wait
@@ -187,7 +190,7 @@ func (o *Outcome) read(op *store.Op) {
 	q := op.Quota
 	o.Over, o.Degraded, o.Now, o.unasked = !op.Fits, op.Degraded, op.Now, op.Unasked && op.Fits
 	o.Used, o.Remaining, o.Reset = q.Used(op.State, op.Now), q.Remaining(op.State, op.Now), q.Reset(op.State, op.Now)
-	if o.Remaining < max(op.Cost, 1) && !(op.Fits && op.Kind.OnSet()) {
+	if o.Remaining < max(op.Cost, 1) && (!op.Fits || !op.Kind.OnSet()) {
 		o.Wait = q.Wait(op.State, op.Now, op.Cost)
 	}
 	if o.Over {

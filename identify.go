@@ -25,7 +25,8 @@ type identity struct {
 
 // identify fills the frame from req, with variant laid over its attributes.
 func (id *identity) identify(p *plan, req *Request, variant []Attribute) error {
-	if err := id.observe(p, req, variant); err != nil {
+	id.disagreements = id.disagreements[:0]
+	if err := id.observe(p, req, variant); err != nil || len(req.Authenticated) == 0 {
 		return err
 	}
 	return id.believe(p, req.Authenticated, false)
@@ -39,8 +40,13 @@ func (id *identity) observe(p *plan, req *Request, variant []Attribute) error {
 	if err := id.accept(p, req.Attributes); err != nil {
 		return err
 	}
-	if err := id.accept(p, variant); err != nil || req.HTTP == nil && len(id.lent) == 0 {
-		return err
+	if len(variant) > 0 {
+		if err := id.accept(p, variant); err != nil {
+			return err
+		}
+	}
+	if req.HTTP == nil && len(id.lent) == 0 {
+		return nil
 	}
 	id.findBypasses(p)
 	if req.HTTP != nil {
@@ -64,7 +70,7 @@ func (id *identity) accept(p *plan, attributes []Attribute) error {
 	}
 	for i := range attributes {
 		a := &attributes[i]
-		if slot, declared := p.Slots[a.Name]; declared {
+		if slot, declared := p.slotOf(a.Name); declared {
 			if err := id.offer(p, slot, a.Value); err != nil {
 				return err
 			}
@@ -77,7 +83,29 @@ func (id *identity) accept(p *plan, attributes []Attribute) error {
 	return nil
 }
 
-// offer is set for a value that has to be among those that count.
+// slotOf finds most names without hashing them.
+func (p *plan) slotOf(name string) (slot int, declared bool) {
+	if likely := &p.likelySlots[sketch(name)]; likely.name == name && name != "" {
+		return likely.slot, true
+	}
+	slot, declared = p.Slots[name]
+	return slot, declared
+}
+
+// likelySlots has one attribute for each sketch of a name.
+type likelySlots [64]struct {
+	name string
+	slot int
+}
+
+func sketch(name string) uint {
+	if name == "" {
+		return 0
+	}
+	return (uint(name[0]) + 3*uint(name[len(name)-1]) + 7*uint(len(name))) % uint(len(likelySlots{}))
+}
+
+// offer is set// offer is set for a value that has to be among those that count.
 func (id *identity) offer(p *plan, slot int, value string) error {
 	if a := p.Attributes[slot]; a.OneOf != nil && !a.OneOf[a.Normal(value)] {
 		return nil

@@ -33,6 +33,7 @@ type plan struct {
 	plain *policy.RuleSet
 	// banningEverywhere holds the rules whose bans apply to requests that they do not match.
 	banningEverywhere []*rule
+	likelySlots       likelySlots
 	// sourced holds the slots of the attributes that are read from HTTP requests.
 	sourced []int
 	// headerNames gives the canonical name of each header that the policy reads.
@@ -119,7 +120,9 @@ func newPlan(base *policy.Policy, controls []Control, old *plan) *plan {
 			p.banningEverywhere = append(p.banningEverywhere, &p.rules[i])
 		}
 	}
-	for _, a := range from.Attributes {
+	for slot, a := range from.Attributes {
+		likely := &p.likelySlots[sketch(a.Name)]
+		likely.name, likely.slot = a.Name, slot
 		t := new(trouble)
 		if old.Policy != nil {
 			if slot, ok := old.Slots[a.Name]; ok {

@@ -155,7 +155,9 @@ func (e *Engine) record(d *Decision) {
 	t.decisions[d.Reason].Add(1)
 	countIf(d.Degraded, &t.degraded)
 	countIf(w.rejected != nil, &t.rejectedTokens)
-	w.reportDisagreements()
+	if len(w.disagreements) > 0 {
+		w.reportDisagreements()
+	}
 	countIf(w.unknownAction, &t.unknownActions)
 	if len(w.ignored)+w.unknownUnits > 0 {
 		t.unknownAttributes.Add(uint64(len(w.ignored)))
@@ -170,9 +172,11 @@ func (e *Engine) record(d *Decision) {
 		for ; i < len(w.matches) && w.matches[i].rule == r; i++ {
 			m := &w.matches[i]
 			worst = max(worst, m.result(w.ops[m.first:m.end]))
-			byIP = byIP || m.byIP && m.standing == counted
-			degraded = degraded || m.end > m.first && w.ops[m.first].Degraded
-			fellBack = fellBack || m.fellBack && m.standing == counted
+			if m.byIP || m.fellBack || d.Degraded {
+				byIP = byIP || m.byIP && m.standing == counted
+				degraded = degraded || m.end > m.first && w.ops[m.first].Degraded
+				fellBack = fellBack || m.fellBack && m.standing == counted
+			}
 		}
 		r.counters.results[worst].Add(1)
 		countIf(fellBack, &r.counters.fellBack)
@@ -184,8 +188,8 @@ func (e *Engine) record(d *Decision) {
 
 func (m *match) result(ops []store.Op) result {
 	over := false
-	for i := range ops {
-		over = over || !ops[i].Fits
+	for i := 0; i < len(ops) && !over; i++ {
+		over = !ops[i].Fits
 	}
 	switch {
 	case m.standing == watched && !over, len(ops) > 0 && ops[0].Unasked && !over:

@@ -26,10 +26,11 @@ type outcome struct {
 
 // Reset sizes and clears the frame for e and forgets its facts. It does not allocate when the frame is reused.
 func (f *Frame) Reset(e *Env) {
-	f.Values = resize(f.Values, e.width)
+	if len(f.Values) != e.width || len(f.facts) != len(e.facts) {
+		f.Values, f.facts = resize(f.Values, e.width), resize(f.facts, len(e.facts))
+	}
 	clear(f.Values)
 	f.Addr = netip.Addr{}
-	f.facts = resize(f.facts, len(e.facts))
 	f.request++
 }
 

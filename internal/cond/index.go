@@ -120,7 +120,9 @@ func (ix *Index) appendSegments(f *Frame, t *table, into []int32) []int32 {
 // merge adds the ascending positions of more to those of into[start:], in place, from the back.
 func merge(into []int32, start int, more []int32) []int32 {
 	i := len(into) - 1
-	into = append(into, more...)
+	if into = append(into, more...); i < start {
+		return into
+	}
 	for j, to := len(more)-1, len(into)-1; j >= 0; to-- {
 		if i >= start && into[i] > more[j] {
 			into[to] = into[i]
