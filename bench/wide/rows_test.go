@@ -72,6 +72,7 @@ var rows = []row{
 	{name: "sliding_log", rules: rule("limit: 10k/1d, algorithm: sliding_log")},
 	{name: "three_limits", rules: rule("limit: [1B/1h, 2B/1d, 3B/1w]"), work: 3},
 	{name: "refused", rules: rule("limit: 1/1d"), refused: true, clients: true},
+	{name: "refused_flood", rules: rule("limit: 1/1d"), refused: true, keys: 10},
 	{name: "shadow", rules: rule(roomy) + "  - {name: trial, by: [user], limit: 1/1d, mode: shadow}\n", work: 2},
 	{name: "candidate", rules: rule(roomy), candidate: true, work: 2},
 	{name: "overrides_100", rules: rule(roomy + ", overrides: [" +
