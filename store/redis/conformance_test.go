@@ -211,6 +211,14 @@ func TestCluster(t *testing.T) {
 				})
 			}
 			wg.Wait()
+			// A set that is due to change its form, by its size or for a line, loses nobody.
+			for i := range int64(10) {
+				kind := []store.Kind{store.Acquire, store.Queue}[min(rounds/6, 1)]
+				r := doOne(s, memberOf(kind, leased, keys[0], strconv.FormatInt(rounds*10+i, 10)))
+				if want := rounds*10 + i - 9; !r.Applied || r.State.Used != want {
+					t.Errorf("%+v, want %d holders", r, want)
+				}
+			}
 		}
 		round()
 		c.MoveSlot(slotOf(tags()[0][1:len(tags()[0])-1]), c.Shards[0], c.Shards[1], func() {

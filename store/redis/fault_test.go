@@ -151,7 +151,7 @@ func TestFaultReshard(t *testing.T) {
 	cluster := redistest.Cluster(t, redistest.Options{})
 	l := startLoad(t, cluster.URL())
 	from, to := cluster.Shards[0], cluster.Shards[1]
-	for _, slot := range from.Slots()[:6] {
+	for _, slot := range from.Slots()[:3] {
 		cluster.MoveSlot(slot, from, to, func() { time.Sleep(50 * time.Millisecond) })
 	}
 	l.recovers("the last move")

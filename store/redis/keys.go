@@ -14,8 +14,9 @@ import (
 const (
 	// version is in every key. It changes when a stored value changes its meaning.
 	version = "1"
-	// tagCount divides evenly among most numbers of shards. More tags would make smaller batches.
-	tagCount = 48
+	// tagCount divides evenly among the usual numbers of shards. More tags would make smaller
+	// batches, and a script costs the server as much as seven operations.
+	tagCount = 12
 	slots    = 16384
 )
 

@@ -1,6 +1,7 @@
 package redis
 
 import (
+	"math/rand/v2"
 	"slices"
 	"strconv"
 	"strings"
@@ -13,6 +14,7 @@ import (
 	"github.com/weir/weir/internal/testbed"
 	"github.com/weir/weir/quota"
 	"github.com/weir/weir/store"
+	"github.com/weir/weir/store/memory"
 )
 
 var leased = quota.Quota{Limit: 5000, Period: time.Hour, Algorithm: quota.Leases}
@@ -82,6 +84,35 @@ func TestManyGrantsAndRecordsLapseAtOnce(t *testing.T) {
 			t.Errorf("%d granted, %d records, %v; want %d", used, len(records), err, want)
 		}
 		now.Add(time.Hour.Microseconds())
+	}
+}
+
+func TestSetsKeepTheirHoldersAsTheyOutgrowAString(t *testing.T) {
+	t.Parallel()
+	now, random := time.Now().Add(time.Hour).UnixMicro(), rand.New(rand.NewPCG(1, 2))
+	clock, server := func() quota.Time { return now }, redistest.Single(t, redistest.Options{})
+	s, twin := openBare(t, server.URL(), Options{Clock: clock}), memory.New(memory.Options{Clock: clock})
+	kinds := []store.Kind{store.Acquire, store.Acquire, store.Acquire, store.Acquire, store.Renew, store.Release, store.Probe}
+	for key, c := range map[string]struct {
+		limit, queueAt int64
+		stored         string
+	}{"few": {8, -1, "string"}, "many": {40, -1, "zset"}, "with a line": {8, 150, "zset"}} {
+		for i := range int64(300) {
+			now += random.Int64N(400_000)
+			q := quota.Quota{Limit: c.limit, Period: time.Duration(10+random.IntN(50)) * time.Second, Algorithm: quota.Leases}
+			op := memberOf(kinds[random.IntN(len(kinds))], q, key, strconv.Itoa(random.IntN(80)))
+			if op.Tally = (store.Tally{1}); i == c.queueAt {
+				op.Kind = store.Queue
+			}
+			if got, want := doOne(s, op), doOne(twin, op); got != want {
+				t.Fatalf("%s, step %d, kind %d: got %+v, want %+v", key, i, op.Kind, got, want)
+			}
+		}
+		name := tallyKeys(server)[0]
+		if stored := server.Do("TYPE", name); stored != c.stored || server.Do("TTL", name).(int64) < 0 {
+			t.Errorf("%s is a %s, or has no TTL", key, stored)
+		}
+		server.Do("DEL", name)
 	}
 }
 

@@ -1,6 +1,7 @@
 package redis
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha1"
 	"embed"
@@ -10,6 +11,8 @@ import (
 	"net"
 	"regexp"
 	"strconv"
+	"strings"
+	"sync"
 
 	"github.com/valkey-io/valkey-go"
 
@@ -20,16 +23,21 @@ import (
 var sources embed.FS
 
 var (
-	decideScript  = newScript("quota", "log", "set", "decide")
+	decideScript  = newScript("quota", "log", "small", "set", "decide")
 	recordsScript = newScript("records")
 	secretScript  = newScript("secret")
 	nodesScript   = newScript("nodes")
 )
 
 // script is called by its hash, so nodes of two releases each run their own.
-type script struct{ text, sha string }
+type script func() (text, sha string)
 
+// newScript leaves the work until the first call, which most commands never make.
 func newScript(files ...string) script {
+	return sync.OnceValues(func() (string, string) { return assemble(files) })
+}
+
+func assemble(files []string) (inlined, sha string) {
 	var text []byte
 	for _, name := range files {
 		source, err := sources.ReadFile("lua/" + name + ".lua")
@@ -38,8 +46,24 @@ func newScript(files ...string) script {
 		}
 		text = append(text, source...)
 	}
-	sum := sha1.Sum(text)
-	return script{string(text), hex.EncodeToString(sum[:])}
+	inlined = inline(string(text))
+	sum := sha1.Sum([]byte(inlined))
+	return inlined, hex.EncodeToString(sum[:])
+}
+
+// inline puts constants, which are locals in capitals, where they are used. A
+// script's functions are made anew for each call, and pay for every local that they use.
+func inline(source string) string {
+	declaration, values := regexp.MustCompile(`(?m)^ *local ([A-Z][A-Z_, ]*) = (.*?)( --.*)?$`), map[string]string{}
+	for _, match := range declaration.FindAllStringSubmatch(source, -1) {
+		literals := strings.Split(match[2], ", ")
+		for i, name := range strings.Split(match[1], ", ") {
+			values[name] = "(" + literals[i] + ")"
+		}
+	}
+	return regexp.MustCompile(`\b[A-Z_]+\b`).ReplaceAllStringFunc(declaration.ReplaceAllString(source, ""), func(word string) string {
+		return cmp.Or(values[word], word)
+	})
 }
 
 // run sends the script again only if the server did not know it. With retries
@@ -50,9 +74,10 @@ func (s script) run(ctx context.Context, client valkey.Client, keys []string, ar
 		command := client.B().Arbitrary(verb, body, strconv.Itoa(len(keys))).Keys(keys[0]).Args(keys[1:]...).Args(args...)
 		return client.Do(ctx, command.Build())
 	}
-	result := send("EVALSHA", s.sha)
+	text, sha := s()
+	result := send("EVALSHA", sha)
 	if reply, ok := valkey.IsValkeyErr(result.Error()); ok && reply.IsNoScript() {
-		return send("EVAL", s.text)
+		return send("EVAL", text)
 	}
 	return result
 }

@@ -15,12 +15,15 @@ import (
 //
 //	KEYS      each key once
 //	ARGV[1]   the time, or 0 for the server's, and the time after which the batch is void
-//	ARGV[2]   for each operation, the numbers of its key and its shape (uint16, from 1)
+//	ARGV[2]   runs of operations: the numbers of a first key, a shape and a last key (uint16, from 1)
 //	ARGV[3:]  the shapes
 //
-// A shape is all of an operation but its key, so most of a batch shares a few,
-// and the script decodes each once. It has a fixed head (see call.add) and then
+// A shape is all of an operation but its key and member, so most of a batch shares
+// a few, and the script decodes each once. It has a fixed head (see call.add) and then
 // whatever its alignment and kind need.
+//
+// Only operations that are each a whole decision make a run of more than one. An
+// operation on a set is a run of one, and is followed by its member.
 //
 // The reply is one string: the time, and for each operation a verdict, the value
 // after it and, if it was tentative, the value before. A void batch gets only the time.
@@ -95,6 +98,9 @@ type call struct {
 
 type wireOp struct {
 	name       name
+	member     uint64
+	onSet      bool
+	lone       bool // a decision of its own
 	mode       mode
 	start, end int32 // of its shape
 }
@@ -112,8 +118,10 @@ func number(s string) int64 {
 
 // add appends op. Only an undo has a tail: the values after and before the charge.
 func (c *call) add(op *store.Op, n name, member uint64, m mode, expected quota.Time, tail string) {
+	lone := !c.tied
 	if c.tied {
-		c.shapes[c.ops[len(c.ops)-1].start] = 0 // no longer the last of its decision
+		previous := &c.ops[len(c.ops)-1]
+		c.shapes[previous.start], previous.lone = 0, false // no longer the last of its decision
 	}
 	c.tied = c.tied || op.Veto|op.Unless != 0
 	q, start := op.Quota, len(c.shapes)
@@ -137,10 +145,10 @@ func (c *call) add(op *store.Op, n name, member uint64, m mode, expected quota.T
 		b = appendNumbers(b, from, first, q.WindowEnd(first))
 	}
 	if op.Kind.OnSet() {
-		b = appendNumbers(binary.LittleEndian.AppendUint64(b, member), min(op.At, latestArrival))
+		b = appendNumbers(b, min(op.At, latestArrival))
 	}
 	c.shapes = append(b, tail...)
-	c.ops = append(c.ops, wireOp{n, m, int32(start), int32(len(c.shapes))})
+	c.ops = append(c.ops, wireOp{n, member, op.Kind.OnSet(), lone, m, int32(start), int32(len(c.shapes))})
 	c.replySize, c.shortest = c.replySize+1+valueSize, min(c.shortest, q.Period)
 	if m == tentative {
 		c.replySize += valueSize
@@ -186,7 +194,10 @@ type batch struct {
 	stem    string
 	numbers map[name]uint16
 	ops     []byte
-	text    []byte // behind the strings in keys and args
+	count   int
+	// run is the shape and the last key of the latest run, if it can go on.
+	run  [2]uint16
+	text []byte // behind the strings in keys and args
 }
 
 func (b *batch) reset(stem string) {
@@ -194,11 +205,11 @@ func (b *batch) reset(stem string) {
 		b.numbers = map[name]uint16{}
 	}
 	clear(b.numbers)
-	b.shortest = never
+	b.shortest, b.count, b.run = never, 0, [2]uint16{}
 	b.stem, b.keys, b.args, b.ops, b.text, b.replySize = stem, b.keys[:0], append(b.args[:0], "", ""), b.ops[:0], b.text[:0], timeSize
 }
 
-func (b *batch) size() int { return len(b.ops) / 4 }
+func (b *batch) size() int { return b.count }
 
 func (b *batch) add(c *call) {
 	for i := range c.ops {
@@ -211,9 +222,24 @@ func (b *batch) add(c *call) {
 			key = uint16(len(b.keys))
 			b.numbers[op.name] = key
 		}
-		b.ops = binary.LittleEndian.AppendUint32(b.ops, uint32(key)|uint32(b.shape(c.shapes[op.start:op.end]))<<16)
+		b.addToRuns(op, key, uint16(b.shape(c.shapes[op.start:op.end])))
 	}
+	b.count += len(c.ops)
 	b.replySize, b.shortest = b.replySize+c.replySize, min(b.shortest, c.shortest)
+}
+
+func (b *batch) addToRuns(op *wireOp, key, shape uint16) {
+	le := binary.LittleEndian
+	if op.lone && b.run == [2]uint16{shape, key - 1} {
+		le.PutUint16(b.ops[len(b.ops)-2:], key)
+	} else {
+		b.ops = le.AppendUint16(le.AppendUint16(le.AppendUint16(b.ops, key), shape), key)
+	}
+	if b.run = [2]uint16{}; op.onSet {
+		b.ops = le.AppendUint64(b.ops, op.member)
+	} else if op.lone {
+		b.run = [2]uint16{shape, key}
+	}
 }
 
 // shape numbers a shape, looking only among the latest for its like.

@@ -7,9 +7,9 @@ local TENTATIVE, HELD, UNDOING = 1, 2, 3
 local MARKER = 6 -- in place of an algorithm; those between LOG and it are sets
 local REFUSED, FITS, FORCED, APPLIED, ASTRAY = '\0', '\1', '\2', '\3', '\4'
 -- A stored value is a state and the second until which it is kept.
-local VALUE, NONE = '<dddd', string.rep('\0', 32)
+local VALUE, NONE = '<dddd', '\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0'
 
-local shapes = {}
+local keys, shapes = KEYS, {}
 for i = 3, #ARGV do
   local text = ARGV[i]
   local last, kind, mode, algorithm, align, veto, unless, period, limit, capacity, cost, at, rest = unpacked('<BBBBBi4i4ddddd', text)
@@ -26,16 +26,19 @@ for i = 3, #ARGV do
   end
   if algorithm > LOG then
     q.tentative = mode == TENTATIVE
-    if algorithm < MARKER then q.member, q.arrival, rest = unpacked('<c8d', text, rest) end
+    if algorithm < MARKER then q.arrival, rest = unpacked('<d', text, rest) end
   end
   if kind == UNDO or mode == UNDOING then q.written, q.before = unpacked('<c32c32', text, rest) end
-  if #KEYS > 2 and q.last and mode == 0 and algorithm < LOG then q.steps = {} end
+  if last == 1 and mode == 0 and algorithm < LOG then
+    q.plain = algorithm == FIXED and q.kind and kind <= FORCE and cost > 0 and at <= now
+    if #keys > 2 then q.steps = {} end
+  end
   shapes[i - 2] = q
 end
 
--- values[k] is what KEYS[k] holds by now. changes[k] is true if it is to be
+-- values[k] is what keys[k] holds by now. changes[k] is true if it is to be
 -- written, or the second until which it is then kept (0: not at all) if that changes too.
-local values, changes = call('MGET', unpack(KEYS)), {}
+local values, changes = call('MGET', unpack(keys)), {}
 local ops, position = ARGV[2], 1
 local out, count = {pack('<d', now)}, 1
 local logs, sets, decide
@@ -85,6 +88,7 @@ end
 -- Is to a set or a marker what decide is to a counter. A marker's value holds when it lapses.
 local function decideMember(raised, q, k, slot)
   local kind, fits, set = q.kind, false, nil
+  if q.algorithm < MARKER then position = position + 8 end -- past the member
   if q.tentative then count = count + 1 end
   local value, before = NONE, NONE
   if q.algorithm == MARKER then
@@ -93,9 +97,10 @@ local function decideMember(raised, q, k, slot)
     if #before ~= 32 then before = NONE end
     fits = kind == ISSUE or now < unpacked('<d', before)
   elseif kind then
-    if changes[k] == 0 then call('DEL', KEYS[k]) end -- a reset earlier in the batch
-    sets, values[k], changes[k] = sets or loadSets(), false, nil
-    fits, set = sets.judge(q, KEYS[k])
+    if changes[k] == 0 then call('DEL', keys[k]) end -- a reset earlier in the batch
+    if type(values[k]) == 'table' then values[k] = call('MGET', keys[k])[1] end -- or one that took it for a log
+    sets, changes[k] = sets or loadSets(), nil
+    fits, set = sets.judge(q, keys[k], ops:sub(position - 8, position - 1), values[k])
   end
   if not fits then raised = bit.bor(raised, q.veto) end
 
@@ -104,6 +109,7 @@ local function decideMember(raised, q, k, slot)
   local applies = (fits or kind == RELEASE) and kind ~= PROBE and q.mode < HELD and (raised == 0 or bit.band(raised, q.unless) == 0)
   if set then
     value, before = sets.finish(q, set, applies)
+    if set.changed then values[k] = set.small end
   elseif applies and kind == REDEEM then
     values[k], changes[k] = false, 0
   elseif applies then
@@ -122,18 +128,29 @@ end
 -- Judges an operation, by default the next, then the rest of its decision, and then applies it.
 function decide(raised, k, q)
   if not k then
-    k, q, position = unpacked('<HH', ops, position)
+    k, q, position = unpacked('<HHxx', ops, position)
     q = shapes[q]
   end
-  local kind, algorithm, at, slot = q.kind, q.algorithm, q.at, count + 1
-  local t, used, part, kept, log
+  local slot = count + 1
   count = count + 2
+  if q.plain and raised == 0 then -- most spend from a fixed window that is open and has room
+    local t, used, part, kept = read(values[k])
+    used = used + q.cost
+    if now < t and part <= now and used <= q.capacity then
+      local value = pack(VALUE, t, used, part, kept)
+      values[k], changes[k], out[slot], out[slot + 1] = value, changes[k] or true, APPLIED, value
+      return 0
+    end
+  end
+
+  local kind, algorithm, at = q.kind, q.algorithm, q.at
+  local t, used, part, kept, log, turned
 
   if algorithm >= LOG then
     if algorithm > LOG then return decideMember(raised, q, k, slot) end
     logs, log = logs or loadLogs(), values[k]
     if type(log) ~= 'table' then
-      log = logs.open(KEYS[k])
+      log = logs.open(keys[k])
       values[k] = log
     end
     if kind == UNDO then logs.refund(q, log, (read(q.written))) end
@@ -141,7 +158,7 @@ function decide(raised, k, q)
   else
     if kind == UNDO then undo(q, k) end
     t, used, part, kept = read(values[k])
-    if at >= t then t, used, part = turn(q, t, used, part, at) end
+    if at >= t then turned, t, used, part = true, turn(q, t, used, part, at) end
   end
 
   local left = q.capacity - used
@@ -179,7 +196,8 @@ function decide(raised, k, q)
     t, used, part = turn(q, 0, 0, 0, at)
   end
 
-  if changed or algorithm == BUCKET and used > 0 and at == now then
+  -- A fixed window's end, and so its key's, stays where it is.
+  if changed and (algorithm ~= FIXED or turned) or algorithm == BUCKET and used > 0 and at == now then
     local keep = keepUntil(q, t, used, part)
     if keep > kept then
       kept, changes[k] = keep, keep
@@ -200,39 +218,42 @@ end
 -- that it finds. New keys all have none, and a clock's windows mostly share a few.
 local size = #ops
 while position < size do
-  local k, q
-  k, q, position = unpacked('<HH', ops, position)
+  local first, q, last
+  first, q, last, position = unpacked('<HHH', ops, position)
   q = shapes[q]
-  local steps, found = q.steps, values[k]
-  if not steps or changes[k] or found and q.align ~= CLOCK then
-    decide(0, k, q)
-  else
-    local step = steps[found]
-    if step then
-      count = count + 2
-      out[count - 1], out[count], values[k], changes[k] = step[1], step[2], step[3], step[4]
-    else
+  local steps, alike = q.steps, q.align == CLOCK
+  for k = first, last do
+    local found = values[k]
+    if not steps or changes[k] or found and not alike then
       decide(0, k, q)
-      steps[found] = {out[count - 1], out[count], values[k], changes[k]}
+    else
+      local step = steps[found]
+      if step then
+        count = count + 1
+        out[count], values[k], changes[k] = step[1], step[2], step[3]
+      else
+        decide(0, k, q)
+        steps[found] = {out[count - 1] .. out[count], values[k], changes[k]}
+      end
     end
   end
 end
 
 -- Redis formats a number slowly, and a batch's keys mostly share a few.
 local milliseconds, gone = {}, {}
-for k = 1, #KEYS do
+for k = 1, #keys do
   local change = changes[k]
   if change == true then
-    call('SETRANGE', KEYS[k], '0', values[k])
+    call('SETRANGE', keys[k], '0', values[k])
   elseif change == 0 then
-    gone[#gone + 1] = KEYS[k]
+    gone[#gone + 1] = keys[k]
   elseif change then
     local text = milliseconds[change]
     if not text then
       text = string.format('%d000', change)
       milliseconds[change] = text
     end
-    call('SET', KEYS[k], values[k], 'PXAT', text)
+    call('SET', keys[k], values[k], 'PXAT', text)
   end
 end
 if gone[1] then call('DEL', unpack(gone)) end

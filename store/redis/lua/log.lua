@@ -2,7 +2,8 @@
 -- Element 0 is no hit: its total is Log.Lapsed.
 
 local function loadLogs()
-  local logs, HIT, MAX_HITS = {}, '<dd', 10000
+  local HIT, MAX_HITS = '<dd', 10000
+  local logs = {}
 
   local function decode(log, packed)
     if packed and #packed == 16 then

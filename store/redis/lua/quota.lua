@@ -1,5 +1,6 @@
 -- The twin of package quota, for the steps that change a state. A state is
 -- three numbers, t, used and part: see quota.State. A q is a shape (wire.go).
+-- In all these files a local in capitals is a constant: see inline in script.go.
 
 local pack, unpacked, call, min, max = struct.pack, struct.unpack, redis.call, math.min, math.max
 local FIXED, BUCKET, SLIDING, LOG = 0, 1, 2, 3

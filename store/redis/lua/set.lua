@@ -1,5 +1,5 @@
--- The twin of the memory store's set, as one sorted set, since a slot that is
--- migrating serves only one key. Its scores lie in bands, in this order:
+-- The twin of the memory store's set. One that outgrows small.lua is one sorted set, since
+-- a slot that is migrating serves only one key. Its scores lie in bands, in this order:
 --
 --   'w' .. member   LINE + a waiter's arrival
 --   'l' .. member   LAPSES + when the waiter gives up
@@ -11,7 +11,7 @@ local function loadSets()
   local QUEUE, RENEW, RELEASE, GRANT = 7, 8, 9, 10
   local LINE, LAPSES, WEIGHTS = -2^53, -2^52, 2^52
   local PATIENCE, MAX_MEMBERS, WINDOWED = 3e6, 1e5, 4
-  local sets, ceil = {}, math.ceil
+  local sets, small, ceil = {}, loadSmall(), math.ceil
   -- Redis formats a number slowly, and a batch's sets mostly share a few.
   local text = setmetatable({}, {__index = function(known, n)
     known[n] = string.format('%.17g', n)
@@ -34,6 +34,7 @@ local function loadSets()
   end
 
   local function lapseOf(s, rank)
+    if s.small then return ceil(small.lapse(s, rank)) end
     rank = text[rank + 2 * s.waiters]
     return ceil(call('ZRANGE', s.key, rank, rank, 'WITHSCORES')[2])
   end
@@ -43,9 +44,25 @@ local function loadSets()
     return s.last
   end
 
-  local function open(q, key)
-    local m = q.member
-    local s = {key = key, holders = 0, waiters = 0, weight = 0, ahead = 0, placed = false, last = false, grown = false, written = false}
+  local function add(s, ...)
+    call('ZADD', s.key, text[WEIGHTS + (s.sum and s.sum + 1 or 0)], 's', ...)
+    s.small, s.changed = false, true
+  end
+
+  -- value is the key's, if that is a string.
+  local function open(q, key, m, value)
+    local s = {key = key, member = m, holders = 0, waiters = 0, weight = 0, ahead = 0, small = false, changed = false, last = false}
+    local plain = q.kind ~= QUEUE and q.kind ~= GRANT
+    if value and q.kind ~= GRANT and small.open(s, value, m) then
+      local holders = (not plain or s.holders >= SMALL) and small.dissolve(s)
+      if holders then add(s, unpack(holders)) end
+      return s
+    end
+    s.small, s.holders, s.held = false, 0, nil
+    if not value and call('EXISTS', key) == 0 then
+      s.small = plain and 's'
+      return s
+    end
     local found = redis.pcall('ZMSCORE', key, 's', 'h' .. m, 'g' .. m, 'w' .. m, 'l' .. m)
     if found.err then call('DEL', key) end
     if not found[1] then return s end
@@ -61,16 +78,16 @@ local function loadSets()
     end
     s.holders = call('ZCOUNT', key, '0', text[WEIGHTS - 1])
     if found[2] and found[2] + 0 > now then s.held, s.weight = found[2] + 0, (found[3] or WEIGHTS) - WEIGHTS end
-    if found[4] and found[5] and found[5] - LAPSES > now then s.place, s.lapse = found[4] - LINE, found[5] - LAPSES end
+    if found[4] and found[5] and found[5] - LAPSES > now then s.placed, s.place, s.lapse = true, found[4] - LINE, found[5] - LAPSES end
     return s
   end
 
-  local function add(s, ...)
-    call('ZADD', s.key, text[WEIGHTS + (s.sum and s.sum + 1 or 0)], 's', ...)
-    s.grown = true
+  local function put(s, m, lapse)
+    if s.small then small.put(s, m, lapse) else add(s, text[lapse], 'h' .. m) end
   end
 
   local function wait(s, m, arrival, lapse)
+    if s.small then return end -- until its slot has migrated
     add(s, LINE + arrival, 'w' .. m, LAPSES + lapse, 'l' .. m)
     s.waiters, s.placed = s.waiters + (s.placed and 0 or 1), true
   end
@@ -83,7 +100,7 @@ local function loadSets()
 
   local function release(s, m)
     if not s.held then return end
-    call('ZREM', s.key, 'h' .. m, 'g' .. m)
+    if s.small then small.remove(s, m) else call('ZREM', s.key, 'h' .. m, 'g' .. m) end
     s.holders, s.last = s.holders - 1, nil
     if s.sum then
       s.sum = s.sum - s.weight
@@ -95,14 +112,13 @@ local function loadSets()
   local function undo(q, s)
     local held, place, lapse, written = unpacked('<dddd', q.before)
     if s.held ~= written then return end
-    if held > 0 then return add(s, ceil(held), 'h' .. q.member) end
-    release(s, q.member)
-    if lapse > 0 and s.waiters < MAX_MEMBERS then wait(s, q.member, place, lapse) end
+    if held > 0 then return put(s, s.member, ceil(held)) end
+    release(s, s.member)
+    if lapse > 0 and s.waiters < MAX_MEMBERS then wait(s, s.member, place, lapse) end
   end
 
-  function sets.judge(q, key)
-    local s, kind, m = open(q, key), q.kind, q.member
-    s.placed = s.place ~= nil
+  function sets.judge(q, key, m, value)
+    local s, kind = open(q, key, m, value), q.kind
     if q.before then undo(q, s) end
     s.ahead = s.waiters - (s.placed and 1 or 0)
     if kind == QUEUE then
@@ -120,14 +136,14 @@ local function loadSets()
   end
 
   local function hold(q, s)
-    local m, lapse = q.member, now + q.period
+    local m, lapse = s.member, now + q.period
     if q.algorithm == WINDOWED then
       lapse = last(s) > 0 and s.last or turn(q, 0, 0, 0, now)
     end
     s.last = s.holders == 0 and lapse or q.algorithm == WINDOWED and lapse or nil
     s.holders = s.holders + (s.held and 0 or 1)
     s.written = q.tentative and not s.held and lapse - 0.5 or lapse
-    if q.kind ~= GRANT then return add(s, text[s.written], 'h' .. m) end
+    if q.kind ~= GRANT then return put(s, m, s.written) end
     local others = (s.sum or 0) - s.weight
     s.granted = min(q.cost, max(q.limit - others, 0))
     s.sum = others + s.granted
@@ -136,7 +152,7 @@ local function loadSets()
 
   -- Returns the numbers of store.SetState and the grant, and what an undo needs.
   function sets.finish(q, s, applies)
-    local kind, m = q.kind, q.member
+    local kind, m = q.kind, s.member
     if applies then
       if kind == RELEASE then
         release(s, m)
@@ -147,7 +163,10 @@ local function loadSets()
     elseif kind == QUEUE and not q.before and not s.held and (s.placed or s.waiters < MAX_MEMBERS) then
       wait(s, m, s.place, s.lapse)
     end
-    if s.grown then call('EXPIREAT', s.key, text[ceil(max(last(s), now + PATIENCE) / 1e6) + 1]) end
+    if s.changed then
+      local keep = ceil(max(last(s), now + PATIENCE) / 1e6) + 1
+      if s.small then call('SET', s.key, s.small, 'PXAT', text[keep * 1000]) else call('EXPIREAT', s.key, text[keep]) end
+    end
     local used, first = (s.sum or s.holders) + s.ahead, 0
     if s.holders > 0 and (s.sum or used >= q.limit) then
       first = lapseOf(s, s.sum and 0 or min(used - q.limit, s.holders - 1))
