@@ -112,8 +112,8 @@ func (e *Engine) readControls(ctx context.Context) {
 	if !ok || e.plan.Load().space == candidateSpace {
 		return
 	}
-	e.mu.Lock()
-	defer e.mu.Unlock()
+	e.reading.Lock()
+	defer e.reading.Unlock()
 	controls := slices.Clone(e.controls)
 	if found, version, err := records.List(ctx, controlsTable, e.controlsSeen); err == nil && version != e.controlsSeen {
 		controls, e.controlsSeen = decodeControls(found), version
@@ -124,6 +124,8 @@ func (e *Engine) readControls(ctx context.Context) {
 	if len(ended)+len(begun) == 0 {
 		return
 	}
+	e.mu.Lock()
+	defer e.mu.Unlock()
 	old := e.plan.Load()
 	e.controls = controls
 	e.plan.Store(newPlan(old.base, controls, old))

@@ -57,7 +57,9 @@ type Engine struct {
 	mu       sync.Mutex
 	reloads  reloads
 	controls []Control
-	// controlsSeen is the version of their table in the store.
+	// reading orders reads of the controls, which must not hold mu while the store is slow. It is
+	// taken before mu, and guards the version of their table. Changing controls takes both.
+	reading      sync.Mutex
 	controlsSeen uint64
 }
 
