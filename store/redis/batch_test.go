@@ -13,9 +13,12 @@ import (
 // The script works out a step once for the keys that hold the same value.
 func TestKeysThatAreAlikeFareAsTheyWouldAlone(t *testing.T) {
 	t.Parallel()
+	keysFareAlike(t, redistest.Single(t, redistest.Options{}))
+}
+
+func keysFareAlike(t *testing.T, server *redistest.Server) {
 	now, random := time.Now().Add(time.Hour).UnixMicro(), rand.New(rand.NewPCG(1, 2))
 	options := Options{Clock: func() quota.Time { return now }}
-	server := redistest.Single(t, redistest.Options{})
 	together := openBare(t, server.URL(), options)
 	options.Prefix = "alone:"
 	alone := openBare(t, server.URL(), options)

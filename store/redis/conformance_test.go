@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"os/exec"
 	"strconv"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -132,7 +133,17 @@ func TestValkey(t *testing.T) {
 	if _, noInstaller := exec.LookPath("micromamba"); noValkey != nil && noInstaller != nil {
 		t.Skip("needs valkey-server, or micromamba to install it")
 	}
-	suite(t, redistest.Single(t, redistest.Options{Program: "valkey-server"}).URL())
+	server := redistest.Single(t, redistest.Options{Program: "valkey-server"})
+	keysFareAlike(t, server)
+	if known, _ := server.Do("COMMAND", "INFO", "MSETEX").([]any); known[0] != nil && server.Info("cmdstat_msetex") == "" {
+		t.Error("keys are written one by one")
+	}
+	t.Run("without the right to MSETEX", func(t *testing.T) {
+		keysFareAlike(t, redistest.Single(t, redistest.Options{Program: "valkey-server", Config: []string{
+			strings.Replace(minimalACL(t), "weir on >secret ~weir:*", "default on nopass ~* +keys +ttl", 1),
+		}}))
+	})
+	suite(t, server.URL())
 }
 
 func TestCluster(t *testing.T) {

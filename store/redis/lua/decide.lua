@@ -239,21 +239,33 @@ while position < size do
   end
 end
 
+-- Valkey 9.1 and Redis 8.4 can write all the keys that share a change with one command.
+local gone, groups = {}, #keys > 2 and #keys < 2000
+  and ((redis.VALKEY_VERSION_NUM or 0) >= 0x090100 or (redis.REDIS_VERSION_NUM or 0) >= 0x080400)
+  and redis.acl_check_cmd('MSETEX', '1', keys[1], '', 'KEEPTTL') and {}
 -- Redis formats a number slowly, and a batch's keys mostly share a few.
-local milliseconds, gone = {}, {}
+local milliseconds = {}
 for k = 1, #keys do
   local change = changes[k]
-  if change == true then
-    call('SETRANGE', keys[k], '0', values[k])
+  if not change then
   elseif change == 0 then
     gone[#gone + 1] = keys[k]
-  elseif change then
-    local text = milliseconds[change]
-    if not text then
-      text = string.format('%d000', change)
-      milliseconds[change] = text
-    end
-    call('SET', keys[k], values[k], 'PXAT', text)
+  elseif groups then
+    local group = groups[change] or {}
+    local n = #group
+    groups[change], group[n + 1], group[n + 2] = group, keys[k], values[k]
+  elseif change == true then
+    call('SETRANGE', keys[k], '0', values[k])
+  else
+    milliseconds[change] = milliseconds[change] or string.format('%d000', change)
+    call('SET', keys[k], values[k], 'PXAT', milliseconds[change])
+  end
+end
+if groups then
+  for change, group in pairs(groups) do
+    local n = #group
+    if change == true then group[n + 1] = 'KEEPTTL' else group[n + 1], group[n + 2] = 'EXAT', string.format('%d', change) end
+    call('MSETEX', n / 2, unpack(group))
   end
 end
 if gone[1] then call('DEL', unpack(gone)) end
