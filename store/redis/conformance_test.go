@@ -206,7 +206,7 @@ func TestCluster(t *testing.T) {
 			var wg sync.WaitGroup
 			for _, key := range keys {
 				wg.Go(func() {
-					ops := []store.Op{chargeOf(q, key+strconv.FormatInt(rounds, 10))}
+					ops := []store.Op{chargeOf(q, key+"-"+strconv.FormatInt(rounds, 10))}
 					for _, q := range eachAlgorithm(1000) {
 						ops = append(ops, chargeOf(q, key))
 					}
