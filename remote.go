@@ -10,12 +10,10 @@ import (
 	"io"
 	"log/slog"
 	"net/http"
-	"strings"
 	"sync/atomic"
 	"time"
 
 	"github.com/go-json-experiment/json"
-	"golang.org/x/net/http/httpguts"
 	"golang.org/x/time/rate"
 
 	"github.com/weir/weir/internal/endpoint"
@@ -75,27 +73,18 @@ type failureLog struct {
 // NewRemote returns a client of the server at address: http://HOST:PORT,
 // https://HOST:PORT or unix:PATH. It connects when it is first asked.
 func NewRemote(address string, o RemoteOptions) (*Remote, error) {
-	base, transport, err := endpoint.Open(address, o.TLS)
-	o.Token = strings.TrimSpace(o.Token)
-	switch {
-	case err != nil:
-		return nil, fmt.Errorf("the address of the Weir server: %w", err)
-	case o.TLS != nil && base.Scheme != "https":
-		return nil, errors.New("RemoteOptions.TLS needs an https address")
-	case o.Timeout < 0:
-		return nil, errors.New("RemoteOptions.Timeout is negative")
-	case !httpguts.ValidHeaderFieldValue(o.Token):
-		return nil, errors.New("RemoteOptions.Token has a control character")
+	base, transport, header, err := endpoint.OpenWeir(address, o.TLS, o.Token)
+	if err != nil {
+		return nil, err
+	}
+	if o.Timeout < 0 {
+		return nil, errors.New("the option Timeout is negative")
 	}
 	waiting := transport.Clone()
 	transport.MaxConnsPerHost = maxRemoteConns
 	o.Timeout, o.Logger = cmp.Or(o.Timeout, defaultRemoteTimeout), cmp.Or(o.Logger, slog.Default())
-	r := &Remote{options: o, address: address, base: base.String(), transport: transport, waiting: waiting}
+	r := &Remote{options: o, address: address, base: base, header: header, transport: transport, waiting: waiting}
 	r.unanswered.often.Interval, r.rejected.often.Interval = time.Minute, time.Minute
-	r.header = http.Header{"Content-Type": {"application/json"}}
-	if o.Token != "" {
-		r.header.Set("Authorization", "Bearer "+o.Token)
-	}
 	return r, nil
 }
 

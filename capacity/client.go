@@ -17,7 +17,6 @@ import (
 	"io"
 	"log/slog"
 	"net/http"
-	"strings"
 	"time"
 
 	"github.com/weir/weir/internal/endpoint"
@@ -50,27 +49,23 @@ type ClientOptions struct {
 
 // Client reaches a Weir server, or any node of a fleet. It is safe for concurrent use.
 type Client struct {
-	url, token string
-	transport  http.RoundTripper
-	log        *slog.Logger
+	url       string
+	header    http.Header
+	transport http.RoundTripper
+	log       *slog.Logger
 }
 
 // NewClient returns a client of the server at address: http://HOST:PORT,
 // https://HOST:PORT or unix:PATH. It makes no connection yet.
 func NewClient(address string, o ClientOptions) (*Client, error) {
-	base, transport, err := endpoint.Open(address, o.TLS)
-	o.Token = strings.TrimSpace(o.Token)
-	switch {
-	case err != nil:
-		return nil, fmt.Errorf("capacity: the address of the Weir server: %w", err)
-	case o.TLS != nil && base.Scheme != "https":
-		return nil, errors.New("capacity: ClientOptions.TLS needs an https address")
-	case strings.ContainsFunc(o.Token, func(r rune) bool { return r < ' ' || r == 0x7f }):
-		return nil, errors.New("capacity: ClientOptions.Token has a control character")
-	case o.Transport == nil:
+	base, transport, header, err := endpoint.OpenWeir(address, o.TLS, o.Token)
+	if err != nil {
+		return nil, fmt.Errorf("capacity: %w", err)
+	}
+	if o.Transport == nil {
 		o.Transport = transport
 	}
-	return &Client{base.String() + "/v1/capacity", o.Token, o.Transport, cmp.Or(o.Logger, slog.Default())}, nil
+	return &Client{base + "/v1/capacity", header, o.Transport, cmp.Or(o.Logger, slog.Default())}, nil
 }
 
 type request struct {
@@ -103,9 +98,7 @@ func (c *Client) call(ctx context.Context, r request) (answer reply, err error) 
 	if err != nil {
 		return answer, err
 	}
-	if post.Header.Set("Content-Type", "application/json"); c.token != "" {
-		post.Header.Set("Authorization", "Bearer "+c.token)
-	}
+	post.Header = c.header
 	response, err := c.transport.RoundTrip(post)
 	if err != nil {
 		return answer, err

@@ -5,12 +5,14 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
+	"fmt"
 	"net"
 	"net/http"
 	"net/url"
 	"strconv"
 	"strings"
 	"time"
+	"unicode"
 )
 
 const (
@@ -48,4 +50,23 @@ func Open(address string, config *tls.Config) (*url.URL, *http.Transport, error)
 		return nil, nil, errAddress
 	}
 	return &url.URL{Scheme: u.Scheme, Host: u.Host}, transport, nil
+}
+
+// OpenWeir is Open for a Weir server's HTTP API. The header is that of every call.
+func OpenWeir(address string, config *tls.Config, token string) (string, *http.Transport, http.Header, error) {
+	base, transport, err := Open(address, config)
+	token = strings.TrimSpace(token)
+	switch {
+	case err != nil:
+		return "", nil, nil, fmt.Errorf("the address of the Weir server: %w", err)
+	case config != nil && base.Scheme != "https":
+		return "", nil, nil, errors.New("the option TLS needs an https address")
+	case strings.ContainsFunc(token, unicode.IsControl):
+		return "", nil, nil, errors.New("the option Token has a control character")
+	}
+	header := http.Header{"Content-Type": {"application/json"}}
+	if token != "" {
+		header.Set("Authorization", "Bearer "+token)
+	}
+	return base.String(), transport, header, nil
 }
