@@ -88,7 +88,7 @@ func (j *Judge) describe(t *trial, h *hit, s *rls.Status, shadow bool) {
 		s.Code = rls.OverLimit
 	}
 	if observe := j.options.Observe; observe != nil {
-		observe(r.Name, h.key, over, !r.Shadow && !shadow, showKey)
+		observe(r.Name, h.key, over, !r.Shadow && !shadow, r.show)
 	}
 	if op.Degraded {
 		r.counters.degraded.Add(1)

@@ -62,11 +62,11 @@ func (c *compiler) file(path string, text []byte) {
 		c.fail(f.at("domain"), "the domain %q is already at %s; join the two files, or set MERGE_DOMAIN_CONFIG=true", name, d.at)
 		return
 	}
-	c.descriptors(f, d, &d.root, name, nil)
+	c.descriptors(f, d, &d.root, name, nil, nil)
 }
 
 // descriptors adds the children of parent, whose name is path and whose counters are split by the keys in by.
-func (c *compiler) descriptors(of fields, d *domain, parent *node, path string, by []string) {
+func (c *compiler) descriptors(of fields, d *domain, parent *node, path string, by []string, public []bool) {
 	for _, item := range of.list("descriptors") {
 		f, ok := c.fields(item, inDescriptor)
 		if !ok {
@@ -92,18 +92,19 @@ func (c *compiler) descriptors(of fields, d *domain, parent *node, path string, 
 		case starred || value == "":
 			by = append(by, key)
 		}
-		// These two would put a request's values into the names of metrics, so they are only checked.
-		f.flag("detailed_metric")
-		f.flag("value_to_metric")
+		// These two would put a request's values into the names of metrics. Here they only unmask them.
+		detailed, shown := f.flag("detailed_metric"), f.flag("value_to_metric")
+		public := append(slices.Clip(public), detailed || shown || n.shared != "" || value != "" && !strings.Contains(own, "*"))
 
-		r := &Rule{Name: path + "." + own, By: by, Shadow: f.flag("shadow_mode"), quotaMode: f.flag("quota_mode"), metadata: f.metadata()}
+		r := &Rule{Name: path + "." + own, By: by, public: public, Shadow: f.flag("shadow_mode"), quotaMode: f.flag("quota_mode"), metadata: f.metadata()}
 		if limit := f.by["rate_limit"]; limit != nil {
 			c.limit(limit, d, r)
+			r.show = r.showKey
 			n.rule, c.config.Rules = r, append(c.config.Rules, r)
 		} else if r.Shadow {
 			c.warn(f.at("shadow_mode"), "shadow_mode has no effect here; it is not inherited, so put it beside each rate_limit")
 		}
-		c.descriptors(f, d, n, r.Name, by)
+		c.descriptors(f, d, n, r.Name, by, public)
 	}
 }
 

@@ -64,6 +64,9 @@ type Rule struct {
 	// check judges a cost of 0, which a window refuses only once it is past its limit.
 	check    quota.Quota
 	counters *counters
+	// public says, for each entry of a key, whether its value may be shown. Show is showKey, bound once.
+	public []bool
+	show   func([]byte) string
 }
 
 func (r *Rule) unlimited() bool { return r.Quota.Limit == quota.Unlimited }

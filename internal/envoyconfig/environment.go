@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/weir/weir/internal/admin"
 )
 
 // variables are all of that service's settings.
@@ -150,20 +152,40 @@ func (t *translator) answers() {
 	}
 }
 
+const loopback, debugPort = "127.0.0.1", "6070"
+
 // ports opens the decision ports to every interface in a swapped deployment, which names no host and is called from others.
 func (t *translator) ports(swapped bool) {
-	const loopback = "127.0.0.1"
 	host := loopback
 	if swapped {
 		host = "0.0.0.0"
 	}
 	t.address("http", "", host, "8080")
-	t.address("admin", "DEBUG_", loopback, "6070")
+	t.debugPort()
 	if !t.given("grpc") && t.text("GRPC_UDS") != "" {
 		t.set("grpc", "unix:"+t.text("GRPC_UDS"), "GRPC_UDS")
 	} else {
 		t.address("grpc", "GRPC_", host, "8081")
 	}
+}
+
+// debugPort is the admin port, unless others could reach it and it has no token. They then
+// get the metrics, and the admin port, which can lift every limit, moves to the next on loopback.
+func (t *translator) debugPort() {
+	host := cmp.Or(strings.TrimSpace(t.getenv("DEBUG_HOST")), loopback)
+	if admin.Loopback(host) || t.given("admin-token") || t.given("admin-token-file") {
+		t.address("admin", "DEBUG_", loopback, debugPort)
+		return
+	}
+	t.address("metrics", "DEBUG_", host, debugPort)
+	if t.given("admin") {
+		return
+	}
+	port := cmp.Or(t.text("DEBUG_PORT"), debugPort)
+	if n, _ := strconv.Atoi(port); n > 0 && !t.given("metrics") {
+		port = strconv.Itoa(n + 1)
+	}
+	t.set("admin", net.JoinHostPort(loopback, port), "DEBUG_PORT")
 }
 
 func (t *translator) address(flag, prefix, host, port string) {

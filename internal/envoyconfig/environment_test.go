@@ -38,7 +38,12 @@ func TestPorts(t *testing.T) {
 		{"", "RUNTIME_ROOT=/r", "http=0.0.0.0:8080 admin=127.0.0.1:6070 grpc=0.0.0.0:8081"},
 		{"dir", "RUNTIME_ROOT=/r", "http=127.0.0.1:8080 admin=127.0.0.1:6070 grpc=127.0.0.1:8081 RUNTIME_ROOT"},
 		{"dir", "HOST=:: PORT=1 DEBUG_PORT=2 GRPC_PORT=3 GRPC_UDS=/s", "http=[::]:1 admin=127.0.0.1:2 grpc=unix:/s GRPC_PORT"},
-		{"dir", "PORT=1 GRPC_UDS=/s DEBUG_HOST=h --http --grpc", "admin=h:6070 GRPC_UDS PORT"},
+		{"dir", "PORT=1 GRPC_UDS=/s DEBUG_HOST=h --http --grpc", "metrics=h:6070 admin=127.0.0.1:6071 GRPC_UDS PORT"},
+		{"dir", "DEBUG_HOST=0.0.0.0 DEBUG_PORT=0 --http --grpc", "metrics=0.0.0.0:0 admin=127.0.0.1:0"},
+		{"dir", "DEBUG_HOST=0.0.0.0 DEBUG_PORT=7 --http --grpc --admin", "metrics=0.0.0.0:7"},
+		{"dir", "DEBUG_HOST=0.0.0.0 --http --grpc --admin-token-file", "admin=0.0.0.0:6070"},
+		{"dir", "DEBUG_HOST=0.0.0.0 --http --grpc --metrics", "admin=127.0.0.1:6070 DEBUG_HOST"},
+		{"dir", "DEBUG_HOST=::1 --http --grpc", "admin=[::1]:6070"},
 	} {
 		if got := describe(translate(c[0], c[1])); got != c[2] {
 			t.Errorf("%s: got %s", c[1], got)

@@ -138,7 +138,7 @@ func (j *Judge) override(d *domain, o rls.Override) (*Rule, error) {
 		tally = d.tally(q)
 	}
 	r := &Rule{
-		Name: overrideName, counters: &j.totals.overrides,
+		Name: overrideName, counters: &j.totals.overrides, show: showUnlisted,
 		shown: rls.Limit{RequestsPerUnit: o.RequestsPerUnit, Unit: o.Unit, UnitMultiplier: o.UnitMultiplier},
 	}
 	r.count(q, tally)

@@ -289,3 +289,24 @@ func BenchmarkJudge(b *testing.B) {
 		})
 	}
 }
+
+func TestKeysAreMaskedUnlessKnownToBePublic(t *testing.T) {
+	var shown string
+	hooks := Hooks{Observe: func(_ string, key []byte, _, _ bool, show func([]byte) string) { shown = show(key) }}
+	r := start(t, Options{Hooks: hooks}, `
+- {key: plan, value: free, descriptors: [{key: token, rate_limit: &limit {unit: day, requests_per_unit: 9}}]}
+- {key: auth, value: 'a*', rate_limit: *limit}
+- {key: tenant, detailed_metric: true, rate_limit: *limit}
+- {key: remote_address, rate_limit: *limit}`)
+	for sent, want := range map[string]string{
+		"plan=free token=abc":      `plan="free" token=***ba78`,
+		"auth=abc":                 "auth=***ba78",
+		"other=abc @9x1":           "other=***ba78",
+		"tenant=acme":              `tenant="acme"`,
+		"remote_address=192.0.2.1": `remote_address="192.0.2.1"`,
+	} {
+		if r.ask(sent); shown != want {
+			t.Errorf("%s is shown as %s, want %s", sent, shown, want)
+		}
+	}
+}

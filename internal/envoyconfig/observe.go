@@ -1,8 +1,10 @@
 package envoyconfig
 
 import (
+	"crypto/sha256"
 	"encoding/binary"
 	"fmt"
+	"slices"
 	"strings"
 )
 
@@ -18,8 +20,12 @@ func (j *Judge) allInShadow() bool {
 	return j.options.Shadow || j.options.Muted != nil && j.options.Muted()
 }
 
-// showKey reads back what appendEntry wrote.
-func showKey(key []byte) string {
+// ownKeys are the descriptor keys that Envoy fills in itself, with nothing secret.
+var ownKeys = []string{"remote_address", "masked_remote_address", "source_cluster", "destination_cluster", "generic_key", "header_match", "query_match"}
+
+// showKey reads back what appendEntry wrote. Any value may be an API key, so one that is not
+// known to be public is masked, with just enough of its digest to tell the leading keys apart.
+func (r *Rule) showKey(key []byte) string {
 	next := func() []byte {
 		length, n := binary.Uvarint(key)
 		text := key[n : n+int(length)]
@@ -28,7 +34,15 @@ func showKey(key []byte) string {
 	}
 	var entries []string
 	for len(key) > 0 {
-		entries = append(entries, fmt.Sprintf("%.100s=%.200q", next(), next()))
+		name, value := string(next()), next()
+		if depth := len(entries); depth < len(r.public) && r.public[depth] || slices.Contains(ownKeys, name) {
+			entries = append(entries, fmt.Sprintf("%.100s=%.200q", name, value))
+		} else {
+			entries = append(entries, fmt.Sprintf("%.100s=***%.2x", name, sha256.Sum256(value)))
+		}
 	}
 	return strings.Join(entries, " ")
 }
+
+// showUnlisted is for a limit override, whose entries the files may say nothing of.
+var showUnlisted = new(Rule).showKey
