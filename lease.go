@@ -66,7 +66,7 @@ func (e *Engine) renew(ctx context.Context, holds []hold, marker ...store.Op) er
 	return err
 }
 
-// ticketRenewal is how often, at the least, Keep renews a ticket that has no lease.
+// ticketRenewal is how often Keep renews a ticket that has no lease.
 const ticketRenewal = time.Minute
 
 // Keep renews d's leases and its ticket until Finish. The context that it returns ends with
@@ -81,8 +81,6 @@ func (d *Decision) Keep(ctx context.Context) context.Context {
 	if d.Lease > 0 {
 		k.every, k.sure = d.Lease/3, d.enforcedLease()/10*9
 		ctx, k.cancel = context.WithCancelCause(ctx)
-	} else if w.plan != nil {
-		k.every = min(k.every, w.marker.Period/3)
 	}
 	k.mu.Lock()
 	defer k.mu.Unlock()

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"math/rand/v2"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -96,8 +97,8 @@ func TestKeepRenewsUntilFinish(t *testing.T) {
 		during string
 	}{
 		{`[{name: r, concurrency: 1, lease: 3s}]`, weir.FinishHere, "1"},
-		{"[{name: r, concurrency: 1, lease: 9s}]\nticket_lifetime: 1s", weir.FinishByTicket, "1"},
-		{"[{name: r, unit: tokens, limit: 9/1d}]\nticket_lifetime: 5s", weir.FinishByTicket, "7"},
+		{"[{name: r, concurrency: 1, lease: 12m}]\nticket_lifetime: 3m", weir.FinishByTicket, "1"},
+		{"[{name: r, unit: tokens, limit: 9/1d}]\nticket_lifetime: 3m", weir.FinishByTicket, "7"},
 	} {
 		inBubble(t, c.rules, func(t *testing.T, f *fleet, s *metered) {
 			d := f.expect("ok", "", costing(7), func(r *weir.Request) { r.Finish = c.finish })
@@ -191,4 +192,9 @@ func TestAnUnansweredCallLeavesNoSlot(t *testing.T) {
 		}
 		defer testbed.Eventually(t, "the slots to come back under "+posture, func() bool { return f.used("") == "0" })
 	}
+}
+
+func TestTheLogShowsACapAndNotARate(t *testing.T) {
+	line := newRig(t, "rules: [{name: r, concurrency: 2}]").check("").LogValue().String()
+	equal(t, line, strings.Contains(line, "limit=2 at once"), true)
 }

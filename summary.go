@@ -1,12 +1,14 @@
 package weir
 
 import (
+	"fmt"
 	"iter"
 	"log/slog"
 	"strings"
 	"time"
 
 	"github.com/weir/weir/policy"
+	"github.com/weir/weir/quota"
 )
 
 // Summary is the verdict and each rule's own on one line, as in "over_limit
@@ -48,7 +50,7 @@ func (d *Decision) LogValue() slog.Value {
 	var rules []slog.Attr
 	for o := range d.byRule() {
 		rules = append(rules, slog.Group(o.Rule.Name,
-			"result", o.result(), "mode", o.Mode.String(), "key", o.Key(), "used", o.Used, "limit", o.Quota.String()))
+			"result", o.result(), "mode", o.Mode.String(), "key", o.Key(), "used", o.Used, "limit", o.limitText()))
 	}
 	for _, r := range d.Skipped {
 		rules = append(rules, slog.Group(r.Name, "result", "skipped"))
@@ -71,6 +73,14 @@ func (d *Decision) byRule() iter.Seq[*Outcome] {
 			}
 		}
 	}
+}
+
+// limitText leaves out a lease, which would read as the period of a rate.
+func (o *Outcome) limitText() string {
+	if o.Quota.Algorithm == quota.Leases && o.Quota.Limit != quota.Unlimited {
+		return fmt.Sprintf("%d at once", o.Quota.Limit)
+	}
+	return o.Quota.String()
 }
 
 // result is named as in the metrics.

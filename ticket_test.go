@@ -13,7 +13,7 @@ import (
 
 const ticketRules = `[{name: t, by: [user], unit: tokens, limit: 1000/1h}, {name: slots, concurrency: 5, lease: 10s},
   {name: tries, by: [user], limit: 5/1h, count_on: 401, ban: {for: 1h, after: 1}}]
-ticket_lifetime: 1m`
+ticket_lifetime: 3m`
 
 func TestATicketIsGoodOnce(t *testing.T) {
 	onBothStores(t, func(t *testing.T, begin func(string) *fleet) {
@@ -60,7 +60,7 @@ func TestATicketExpiresUnlessItIsRenewed(t *testing.T) {
 	onBothStores(t, func(t *testing.T, begin func(string) *fleet) {
 		f, free := begin(ticketRules), weir.Result{Status: 200, Costs: []weir.Cost{tokens(0)}}
 		left, kept := f.ask("user=ann", costing(100), byTicket).Ticket, f.ask("user=ann", costing(30), byTicket).Ticket
-		for range 10 {
+		for range 30 {
 			f.advance(6 * time.Second)
 			equal(t, "Renew", f.Renew(t.Context(), kept), nil)
 		}

@@ -15,7 +15,8 @@ import (
 const (
 	defaultMaxDelay, longestDelay = 5 * time.Second, time.Minute
 
-	defaultTicketLifetime, minTicketLifetime, maxTicketLifetime = 10 * time.Minute, time.Second, 7 * 24 * time.Hour
+	// Callers renew a ticket that has no lease once a minute, so the shortest survives a lost renewal.
+	defaultTicketLifetime, minTicketLifetime, maxTicketLifetime = 10 * time.Minute, 3 * time.Minute, 7 * 24 * time.Hour
 )
 
 // duration reads the length of time under a key. One that is absent or faulty gives the default.

@@ -35,6 +35,8 @@ type compiler struct {
 	whole Spec
 	// declared holds the attributes, lists and facts, which share one set of names.
 	declared map[string]place
+	// listFiles says where the lists that have a file got their values.
+	listFiles map[string]listFile
 	// forgeable marks the slots whose value a client can choose.
 	forgeable map[int]bool
 	// names holds the rules and filters, and ids the rules.

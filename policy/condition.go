@@ -46,6 +46,9 @@ func (c *compiler) conditionErrors(at place, source string, faults []cond.Error)
 			"%sYAML takes a # after a space for a comment, which cuts the condition here; put the whole condition in single quotes", at.subject)
 	default:
 		for _, fault := range faults {
+			if c.failInList(fault.InList) {
+				continue
+			}
 			position := at.position()
 			if at.node != nil {
 				position = at.node.PositionAt(fault.Offset)

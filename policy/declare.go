@@ -29,9 +29,10 @@ func (c *compiler) declarations(parts []part) {
 		}
 		c.whole.JWT = append(c.whole.JWT, part.JWT...)
 	}
+	c.listFiles = map[string]listFile{}
 	lists := make(map[string][]string, len(c.whole.Lists))
 	for _, name := range sortedKeys(c.whole.Lists) {
-		lists[name] = c.listValues(c.declared[name], c.whole.Lists[name])
+		lists[name] = c.listValues(name, c.whole.Lists[name])
 		c.whole.Lists[name] = ListSpec{Values: lists[name]} // so that the version follows a file's content
 	}
 	p := c.policy

@@ -12,6 +12,8 @@ import (
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
+
+	"github.com/weir/weir/internal/cond"
 )
 
 // What a policy takes from outside its YAML: list files, keys and secrets.
@@ -50,9 +52,28 @@ func readText(path string) (string, error) {
 	return lineEnds.Replace(string(text)), err
 }
 
+// listFile runs parallel to a list's values: the line of each, or 0 for one that is written in the policy.
+type listFile struct {
+	path  string
+	lines []int
+}
+
+// failInList reports a condition's fault at the line of a list's file, if that is where it lies.
+func (c *compiler) failInList(e *cond.ListError) bool {
+	if e == nil || e.Index < 0 {
+		return false
+	}
+	file, ok := c.listFiles[e.List]
+	if !ok || file.lines[e.Index] == 0 {
+		return false
+	}
+	c.errors.Add(Position{File: file.path, Line: file.lines[e.Index], Column: 1}, "%s%v", c.declared[e.List].subject, e.Cause)
+	return true
+}
+
 // listValues returns a list's own values and those of its file.
-func (c *compiler) listValues(at place, spec ListSpec) []string {
-	values := append([]string{}, spec.Values...)
+func (c *compiler) listValues(name string, spec ListSpec) []string {
+	at, values := c.declared[name], append([]string{}, spec.Values...)
 	if spec.File == "" {
 		return values
 	}
@@ -60,16 +81,17 @@ func (c *compiler) listValues(at place, spec ListSpec) []string {
 	if ok && strings.TrimSpace(text) == "" {
 		c.fail(at.key("file"), "%s is empty, as if it were cut short; for a list with no values, write a # comment in it", path)
 	}
-	n := 0
+	n, lines := 0, make([]int, len(values))
 	for line := range strings.Lines(text) {
 		n++
 		line = strings.TrimPrefix(line, "\ufeff") // where two files were joined
 		if value, err := listValue(strings.TrimSpace(line)); err != nil {
 			c.errors.Add(Position{File: path, Line: n, Column: 1}, "%s%v", at.subject, err)
 		} else if value != "" {
-			values = append(values, value)
+			values, lines = append(values, value), append(lines, n)
 		}
 	}
+	c.listFiles[name] = listFile{path, lines}
 	return values
 }
 

@@ -35,6 +35,8 @@ type Declarations struct {
 type Error struct {
 	Offset  int    // in runes from the start of the source
 	Message string // includes the fix
+	// InList is set if the fault is in a named list.
+	InList *ListError
 }
 
 // Env compiles conditions over one set of declarations. It is safe for concurrent use.

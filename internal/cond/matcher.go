@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"regexp"
 	"regexp/syntax"
+	"slices"
 	"strings"
 
 	"cel.dev/cel-go/common/operators"
@@ -129,11 +130,24 @@ var listMatchers = map[string]func([]string) (*matcher, error){
 	operators.In: setMatcher, startsWithAny: prefixMatcher, inRange: rangeMatcher, glob: globMatcher, pathPrefixes: pathPrefixMatcher,
 }
 
+// ListError is a fault in a named list.
+type ListError struct {
+	List string
+	// Index is that of the first faulty value, or -1 if none is faulty alone.
+	Index int
+	Cause error
+}
+
+func (e *ListError) Error() string { return fmt.Sprintf("in list %s: %v", e.List, e.Cause) }
+
 func (l *list) matcher(function string) (*matcher, error) {
 	if l.prepared[function] == nil {
 		m, err := listMatchers[function](l.values)
 		if err != nil && l.name != "" {
-			err = fmt.Errorf("in list %s: %w", l.name, err)
+			err = &ListError{l.name, slices.IndexFunc(l.values, func(value string) bool {
+				_, alone := listMatchers[function]([]string{value})
+				return alone != nil
+			}), err}
 		}
 		l.prepared[function] = func() (*matcher, error) { return m, err }
 	}

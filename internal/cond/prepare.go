@@ -58,6 +58,7 @@ func (c *compiler) prepare(e ast.Expr) {
 	m, err := c.matcher(function, subject, against)
 	if err != nil {
 		c.fail(against, "%v", err)
+		c.errs[len(c.errs)-1].InList, _ = errors.AsType[*ListError](err)
 	} else if m != nil {
 		c.tests[e.ID()] = &test{matcher: m, subject: subject, position: position}
 		if c.isPath(subject) {
