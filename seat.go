@@ -63,16 +63,18 @@ func (d *Decision) TakeSeat(ctx context.Context) (seats.Seat, error) {
 		return seats.Seat{}, nil
 	}
 	w := &d.work
-	l := w.findLevel()
+	l, e, uncovered := w.findLevel(), w.decider.(*Engine), d.Uncovered()
+	e.totals.withhold(1, uncovered)
 	seat, err := w.plan.limiter.Acquire(ctx, seats.Request{Level: l.Name, Flow: w.findFlow(l), Width: w.findWidth(l)})
 	if refusal, ok := errors.AsType[*seats.Refusal](err); ok {
 		_ = d.Cancel(ctx) // Only a ticket can fail, and its leases run out.
 		d.Allowed, d.Reason, d.Rule, d.RetryAfter, w.shedStatus = false, Overloaded, l.Name, refusal.RetryAfter, l.Status
 		d.Delay, d.Lease, d.Rules, w.matches = 0, 0, d.Rules[:0], w.matches[:0]
-		e := w.decider.(*Engine)
 		if e.totals.decisions[Overloaded].Add(1); e.observe != nil {
 			e.observe(d)
 		}
+	} else {
+		e.totals.withhold(-1, uncovered)
 	}
 	return seat, err
 }

@@ -64,6 +64,26 @@ type totals struct {
 	uncovered, degraded, invalid, rejectedTokens    atomic.Uint64
 	unknownAttributes, unknownActions, unknownUnits atomic.Uint64
 	unknownTickets, leasesLost                      atomic.Uint64
+	unseated, unseatedUncovered                     withheld
+}
+
+// withheld is the part of a count of admitted requests that waits for a seat, or got none.
+type withheld struct {
+	n atomic.Int64
+	// told is the most that has been reported, under the engine's lock.
+	told int64
+}
+
+func (t *totals) withhold(n int64, uncovered bool) {
+	if t.unseated.n.Add(n); uncovered {
+		t.unseatedUncovered.n.Add(n)
+	}
+}
+
+// from takes it off that count. The result never falls, which Prometheus would take for a restart.
+func (w *withheld) from(count uint64) uint64 {
+	w.told = max(w.told, int64(count)-w.n.Load())
+	return uint64(w.told)
 }
 
 // result is what became of a request under one rule. Of several, the greatest is counted.
@@ -129,6 +149,9 @@ func (e *Engine) Stats() Stats {
 	for reason := range numReasons {
 		s.Decisions[reason] = t.decisions[reason].Load()
 	}
+	e.mu.Lock()
+	s.Decisions[WithinLimits], s.Uncovered = t.unseated.from(s.Decisions[WithinLimits]), t.unseatedUncovered.from(s.Uncovered)
+	e.mu.Unlock()
 	for i := range p.rules {
 		c := p.rules[i].counters
 		s.Rules = append(s.Rules, RuleStats{
