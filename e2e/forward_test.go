@@ -112,7 +112,7 @@ func startEdge(t *testing.T, name string, command func(dir string) (env, args []
 	_, port, _ := net.SplitHostPort(e.address)
 	swap := strings.NewReplacer(":8000", ":"+port, "127.0.0.1:8080", e.weir.HTTP, "127.0.0.1:9000", startApp(t, echoRequest),
 		"./routes.yaml", filepath.Join(dir, "routes.yaml"),
-		"_timeout 1s", "_timeout 60s") // On a loaded machine a late verdict would be an admission.
+		"_timeout 1s", "_timeout 60s", "_timeout 6s", "_timeout 60s") // On a loaded machine a late verdict would be an admission.
 	files, _ := filepath.Glob(filepath.Join("..", "examples", name, "*"))
 	for _, file := range files {
 		text, err := os.ReadFile(file)
