@@ -215,7 +215,8 @@ func TestLateLines(t *testing.T) {
 		late    []int64
 	}{
 		{[]int{0, 100, 200, 300, 50, 301}, []int64{5}},
-		{[]int{0, 1, 1_000_000, 3, 2, 4}, nil}, // one wrong clock makes no other line late
+		{[]int{0, 1, 1_000_000, 3, 2, 4}, []int64{3}}, // one wrong clock makes no other line late
+		{[]int{0, 1e6, 2e6, 2e6 + 1, 3e6, 9e6}, nil},  // a sparse log
 	} {
 		records, files, _ := read(t, accesslog.Options{Reorder: time.Minute}, stamped(c.seconds...))
 		var late []int64
@@ -224,6 +225,24 @@ func TestLateLines(t *testing.T) {
 		}
 		if len(records) != len(c.seconds) || !slices.Equal(late, c.late) {
 			t.Errorf("%v: %d records, late lines %v, want %v", c.seconds, len(records), late, c.late)
+		}
+	}
+}
+
+func TestALineDatedFarAheadHoldsNothingBack(t *testing.T) {
+	for _, wrong := range []int{0, 500, 990, 999} {
+		seconds := make([]int, 1000)
+		for i := range seconds {
+			seconds[i] = i
+		}
+		seconds[wrong] = 100_000_000
+		records, files, err := read(t, accesslog.Options{Reorder: time.Minute}, stamped(seconds...))
+		if late := files[0].Late; err != nil || len(records) != 1000 || late.Count != 1 || late.First[0].Line != int64(wrong+1) {
+			t.Fatalf("line %d: %v, %d records, late %v", wrong+1, err, len(records), late)
+		}
+		at := slices.IndexFunc(records, func(r *accesslog.Record) bool { return r.Number == int64(wrong) })
+		if span := records[999].Time - records[0].Time; at > wrong+100 || span > 1000e6 {
+			t.Errorf("line %d came out at %d, in a span of %d µs", wrong+1, at, span)
 		}
 	}
 }

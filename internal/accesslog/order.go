@@ -4,6 +4,7 @@ import (
 	"container/heap"
 	"fmt"
 	"math"
+	"slices"
 	"time"
 
 	"github.com/weir/weir/quota"
@@ -11,6 +12,14 @@ import (
 
 // MaxHeld is the most records of one log that wait to be put in order.
 const MaxHeld = 2_000_000
+
+// A line has a wrong date if it is farAhead of the log, beyond the window, and stays so for
+// patience more lines. At the log's end two lines will do, and none if it is absurdlyAhead.
+const (
+	farAhead      = quota.Time(time.Hour / time.Microsecond)
+	absurdlyAhead = 30 * 24 * farAhead
+	patience      = 100
+)
 
 // sorter puts one log's records in order. Those that come in order wait in a
 // queue, so only the others pay for a heap.
@@ -22,10 +31,14 @@ type sorter struct {
 
 	queue  []*Record
 	strays records
+	// ahead wait, in the order of their lines, to see whether the log catches up with them.
+	ahead []*Record
 	// reached is how far the log has got: the earlier of its last two times, so that one wrong clock moves nothing.
 	reached, previous quota.Time
-	released          quota.Time
-	ended             bool
+	// furthest is the most that reached has been, and last the number of the last record read.
+	furthest, released quota.Time
+	last               int64
+	ended              bool
 
 	// head is the next record. Until the log is opened it is nil, and opens is as early as it can be.
 	head  *Record
@@ -46,6 +59,7 @@ func (s *sorter) fill(enough int) error {
 		b, open := <-s.batches
 		if !open {
 			s.ended = true
+			s.settleAhead()
 			break
 		}
 		if b.err != nil {
@@ -60,12 +74,46 @@ func (s *sorter) fill(enough int) error {
 func (s *sorter) hold(r *Record) {
 	s.Requests++
 	s.reached, s.previous = min(s.previous, r.Time), r.Time
-	if behind := s.released - r.Time; behind > 0 {
-		by := time.Duration(behind+s.window) * time.Microsecond
-		s.Late.Add(r.Line, fmt.Sprintf("about %s out of order", by.Round(time.Second)))
-		s.Disorder = max(s.Disorder, by)
+	s.furthest, s.last = max(s.furthest, s.reached), r.Number
+	if len(s.ahead) == 0 && s.lead(r) <= farAhead {
+		s.place(r)
+		return
 	}
-	if n := len(s.queue); n == 0 || s.queue[n-1].Time <= r.Time {
+	s.ahead = append(s.ahead, r)
+	s.settleAhead()
+}
+
+func (s *sorter) lead(r *Record) quota.Time { return r.Time - s.furthest - s.window }
+
+// settleAhead places the records whose dates have proved right or wrong. A wrong one gets the
+// log's own time, or it would stretch the replay and hold back the decisions of all later lines.
+func (s *sorter) settleAhead() {
+	s.ahead = slices.DeleteFunc(s.ahead, func(r *Record) bool {
+		lead, since := s.lead(r), s.last-r.Number
+		switch {
+		case lead <= farAhead:
+		case since >= patience || s.ended && (since >= 2 || lead > absurdlyAhead && s.Requests > patience):
+			s.noteLate(r, "dated about %s ahead of the lines around it", lead+s.window)
+			r.Time = s.furthest
+		case !s.ended:
+			return false
+		}
+		s.place(r)
+		return true
+	})
+}
+
+func (s *sorter) noteLate(r *Record, why string, by quota.Time) {
+	off := time.Duration(by) * time.Microsecond
+	s.Late.Add(r.Line, fmt.Sprintf(why, off.Round(time.Second)))
+	s.Disorder = max(s.Disorder, off)
+}
+
+func (s *sorter) place(r *Record) {
+	if behind := s.released - r.Time; behind > 0 {
+		s.noteLate(r, "about %s out of order", behind+s.window)
+	}
+	if n := len(s.queue); n == 0 || s.queue[n-1].before(r) {
 		s.queue = append(s.queue, r)
 	} else {
 		heap.Push(&s.strays, r)

@@ -41,7 +41,7 @@ type File struct {
 	Format   string `json:"format"`
 	Lines    int64  `json:"lines"`
 	Requests int64  `json:"requests"`
-	// Skipped lines are not requests. Late ones came after a later request had been given out.
+	// Skipped lines are not requests. Late ones came after a later request had been given out, or were dated far ahead.
 	Skipped Troubles `json:"skipped"`
 	Late    Troubles `json:"late"`
 	// Disorder is about how far out of order the latest line was.
@@ -124,7 +124,7 @@ func (o *Options) formats() []*format {
 	return formats
 }
 
-// Next returns the next request, or io.EOF. A late one keeps its own time.
+// Next returns the next request, or io.EOF. One that is behind keeps its own time.
 func (r *Reader) Next() (*Record, error) {
 	for {
 		if s := r.current; s != nil {

@@ -158,8 +158,8 @@ func (b *builder) setRequestLine(line string) error {
 // Of a list, as in GitLab's API log, the first is the client.
 func (b *builder) setPeer(value string) error {
 	value, _, _ = strings.Cut(value, ",")
-	if value == "@" || strings.HasPrefix(value, "unix:") {
-		value = normal.Peer(value)
+	if normal.IsSocket(value) {
+		value = normal.SocketPeer
 	} else if addr, _ := normal.Address(value); !addr.IsValid() {
 		return fmt.Errorf("the client %.40q is not an IP address", value)
 	}

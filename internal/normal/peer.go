@@ -12,7 +12,15 @@ func Peer(remote string) string {
 	if _, text := Address(remote); text != "" {
 		return text
 	}
-	return "127.0.0.1"
+	return SocketPeer
+}
+
+// SocketPeer is the address of whoever is at the other end of a Unix socket.
+const SocketPeer = "127.0.0.1"
+
+// IsSocket reports whether peer is what some server reports for a Unix socket: Go, nginx, Waitress or Werkzeug.
+func IsSocket(peer string) bool {
+	return peer == "@" || strings.HasPrefix(peer, "unix:") || peer == "localhost" || peer == "<local>"
 }
 
 // leadingIPv4 reads the usual address, dotted and canonical with or without a
