@@ -40,8 +40,8 @@ type backend struct {
 	secret  atomic.Pointer[[32]byte]
 	origin  atomic.Int64 // the store's time at epoch
 	nodes   atomic.Int64
-	// troubled is when a call last failed, since epoch.
-	troubled            atomic.Int64
+	// troubled is when a call last failed, and crowded when a shared batch last came back, since epoch.
+	troubled, crowded   atomic.Int64
 	batches, operations atomic.Int64
 
 	kick, stop chan struct{}

@@ -23,6 +23,9 @@ const (
 	// follows it, up to maxSenders, only if that is full or the store is far away.
 	maxSenders = 4
 	farAway    = time.Millisecond
+	// For crowdedFor after any lane's batch was shared, a sender yields up to maxYields times before the next.
+	crowdedFor = 10 * time.Millisecond
+	maxYields  = 8
 
 	never = time.Duration(math.MaxInt64)
 )
@@ -163,7 +166,6 @@ func (l *lane) send(sent *[]*call) {
 		answered []*call
 		stem     string
 		known    *session
-		crowded  bool
 	)
 	for {
 		s := l.backend.session.Load()
@@ -171,17 +173,17 @@ func (l *lane) send(sent *[]*call) {
 			known, stem = s, s.stem(l.index)
 		}
 		b.reset(stem)
-		if crowded {
-			runtime.Gosched() // Callers that are about to ask can then share the batch.
-		}
+		l.gather()
 		if ends = l.take(&b, sent, ends[:0]); len(ends) == 0 {
 			if _, open := <-l.wake; !open {
 				return
 			}
 			continue
 		}
-		crowded = len(ends) > 1
 		reply, err := l.exchange(s, &b)
+		if len(ends) > 1 {
+			l.backend.crowded.Store(int64(l.backend.elapsed()))
+		}
 
 		l.mu.Lock()
 		answered, *sent = *sent, answered[:0]
@@ -196,6 +198,24 @@ func (l *lane) send(sent *[]*call) {
 			}
 			start = ends[i]
 		}
+	}
+}
+
+// gather lets the callers that are about to ask share the next batch, by yielding
+// for as long as more arrive. It costs a lone caller nothing, and waits for no timer.
+func (l *lane) gather() {
+	if l.backend.elapsed()-time.Duration(l.backend.crowded.Load()) >= crowdedFor {
+		return
+	}
+	for before, turn := -1, 0; turn < maxYields; turn++ {
+		l.mu.Lock()
+		size := l.size
+		l.mu.Unlock()
+		if size == before || size >= maxBatch {
+			return
+		}
+		before = size
+		runtime.Gosched()
 	}
 }
 
