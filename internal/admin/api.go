@@ -7,6 +7,7 @@ import (
 	"mime"
 	"net/http"
 	"net/netip"
+	"reflect"
 	"slices"
 	"strings"
 	"time"
@@ -192,12 +193,28 @@ func post[Q, R any](answer func(*http.Request, Q) (R, error)) http.HandlerFunc {
 		}
 		var q Q
 		if err := json.UnmarshalRead(http.MaxBytesReader(w, r.Body, maxBodyBytes), &q, json.RejectUnknownMembers(true)); err != nil {
-			fail(w, http.StatusBadRequest, err.Error())
+			fail(w, http.StatusBadRequest, explainBody(err))
 			return
 		}
 		result, err := answer(r, q)
 		finish(w, result, err)
 	}
+}
+
+// explainBody speaks of the JSON, where the library speaks of Go's types.
+func explainBody(err error) string {
+	wrong, ok := errors.AsType[*json.SemanticError](err)
+	switch {
+	case !ok:
+		return "the body cannot be read as JSON: " + err.Error()
+	case errors.Is(err, json.ErrUnknownName):
+		return fmt.Sprintf("unknown field %.100q", wrong.JSONPointer.LastToken())
+	case wrong.GoType == reflect.TypeFor[[]weir.Attribute]():
+		return fmt.Sprintf(`%q must be a list, such as [{"name": "user", "value": "ann"}]`, wrong.JSONPointer.LastToken())
+	case wrong.JSONPointer == "":
+		return "the body must be a JSON object"
+	}
+	return fmt.Sprintf("%.100q has the wrong type", wrong.JSONPointer.LastToken())
 }
 
 func finish(w http.ResponseWriter, result any, err error) {

@@ -81,7 +81,7 @@ func (r statusReport) print(p *page) {
 type candidateReport activity.Comparison
 
 func (r candidateReport) print(p *page) {
-	p.line("%d requests on this node since %s.", r.Summary.Requests, r.Since.Format(time.RFC3339))
+	p.line("%s on this node since %s.", plural(int(r.Summary.Requests), "request"), r.Since.Format(time.RFC3339))
 	if r.ReloadError != "" {
 		p.line("The candidate's file was not reloaded: %s", r.ReloadError)
 	}

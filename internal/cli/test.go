@@ -23,8 +23,13 @@ func newTest() *cobra.Command {
 		Long: `Check that these requests, at these times, get these verdicts. Each test has fresh
 tallies and a virtual clock. --policy wins over the policy that a file names.`,
 		Example: "  weir test weir_test.yaml\n  weir test --policy new.yaml tests/*.yaml",
-		Args:    cobra.MinimumNArgs(1),
-		RunE:    o.run,
+		Args: func(_ *cobra.Command, args []string) error {
+			if len(args) == 0 {
+				return errors.New("name a file of tests, as in: weir test weir_test.yaml")
+			}
+			return nil
+		},
+		RunE: o.run,
 	}
 	policyFlag(cmd, &o.policy)
 	formatFlag(cmd, &o.format)
