@@ -64,7 +64,7 @@ func (e *Engine) countWith(ctx context.Context, c *Engine, req *Request, d *Deci
 		_ = c.followUp(ctx, &same, other) // Only a wait can fail.
 	}
 	if !req.Settle {
-		c.record(other)
+		c.record(req, other)
 	}
 }
 

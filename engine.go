@@ -112,7 +112,7 @@ func (e *Engine) Decide(ctx context.Context, req *Request, d *Decision) (err err
 		return err
 	}
 	if !req.Peek && !req.Settle {
-		e.record(d)
+		e.record(req, d)
 		if e.observe != nil {
 			e.observe(d)
 		}

@@ -108,6 +108,9 @@ rules:
 	r.admits(1, 3, "")
 	r.admits(3, 3, "action=other")
 	equal(t, "unknown actions", r.Stats().UnknownActions, 3)
+	equal(t, "lines that name it", strings.Count(r.log.String(), "action=other"), 1)
+	r.check("", weir.Cost{Unit: "tokns", Amount: 1})
+	equal(t, "an unknown unit", r.Stats().UnknownUnits == 1 && strings.Contains(r.log.String(), "unit=tokns"), true)
 	equal(t, "uncovered", r.Stats().Uncovered, 3)
 }
 

@@ -60,11 +60,12 @@ type FilterStats struct {
 }
 
 type totals struct {
-	decisions                                       [numReasons]atomic.Uint64
-	uncovered, degraded, invalid, rejectedTokens    atomic.Uint64
-	unknownAttributes, unknownActions, unknownUnits atomic.Uint64
-	unknownTickets, leasesLost                      atomic.Uint64
-	unseated, unseatedUncovered                     withheld
+	decisions                                    [numReasons]atomic.Uint64
+	uncovered, degraded, invalid, rejectedTokens atomic.Uint64
+	unknownAttributes                            atomic.Uint64
+	unknownActions, unknownUnits                 trouble
+	unknownTickets, leasesLost                   atomic.Uint64
+	unseated, unseatedUncovered                  withheld
 }
 
 // withheld is the part of a count of admitted requests that waits for a seat, or got none.
@@ -173,7 +174,7 @@ func filterStats(filters []filter) []FilterStats {
 	return stats
 }
 
-func (e *Engine) record(d *Decision) {
+func (e *Engine) record(req *Request, d *Decision) {
 	w, t := &d.work, &e.totals
 	t.decisions[d.Reason].Add(1)
 	countIf(d.Degraded, &t.degraded)
@@ -181,10 +182,8 @@ func (e *Engine) record(d *Decision) {
 	if len(w.disagreements) > 0 {
 		w.reportDisagreements()
 	}
-	countIf(w.unknownAction, &t.unknownActions)
-	if len(w.ignored)+w.unknownUnits > 0 {
-		t.unknownAttributes.Add(uint64(len(w.ignored)))
-		t.unknownUnits.Add(uint64(w.unknownUnits))
+	if w.unknownAction || len(w.ignored)+w.unknownUnits > 0 {
+		e.recordUnknown(req, w)
 	}
 	if w.filter != nil {
 		w.filter.counters.matched.Add(1)
@@ -207,6 +206,24 @@ func (e *Engine) record(d *Decision) {
 		countIf(degraded, &r.counters.degraded)
 	}
 	countIf(d.Uncovered(), &t.uncovered)
+}
+
+// recordUnknown also logs actions and units, since a misspelt one lifts its limits.
+func (e *Engine) recordUnknown(req *Request, w *workspace) {
+	note := func(t *trouble, kind, name string) {
+		if count, speak := t.note(); speak {
+			e.log.Warn("a request names what the policy does not have, so no rule counts it", kind, name[:min(len(name), maxShown)], "times", count)
+		}
+	}
+	e.totals.unknownAttributes.Add(uint64(len(w.ignored)))
+	if w.unknownAction {
+		note(&e.totals.unknownActions, "action", req.Action)
+	}
+	for _, c := range req.Costs {
+		if !slices.ContainsFunc(w.plan.Units, func(known string) bool { return sameUnit(c.Unit, known) }) {
+			note(&e.totals.unknownUnits, "unit", c.Unit)
+		}
+	}
 }
 
 func (m *match) result(ops []store.Op) result {

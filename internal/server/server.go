@@ -89,6 +89,9 @@ func (s *Server) open(ctx context.Context) (err error) {
 	if err := s.openRules(weir.Options{Store: s.store, Logger: s.log, Observe: s.activity.Observe, Trace: s.tracing.Trace()}); err != nil {
 		return PolicyError{err}
 	}
+	if s.config.Proxy == nil && s.engine.Policy().Seats != nil {
+		s.log.Warn("seats have no effect here; they apply in weir proxy, and in Go services with an engine of their own")
+	}
 	s.openCapacity()
 	if err := s.openAdmin(); err != nil {
 		return err
