@@ -105,7 +105,7 @@ func sketch(name string) uint {
 	return (uint(name[0]) + 3*uint(name[len(name)-1]) + 7*uint(len(name))) % uint(len(likelySlots{}))
 }
 
-// offer is set// offer is set for a value that has to be among those that count.
+// offer is set for a value that has to be among those that count.
 func (id *identity) offer(p *plan, slot int, value string) error {
 	if a := p.Attributes[slot]; a.OneOf != nil && !a.OneOf[a.Normal(value)] {
 		return nil

@@ -158,7 +158,11 @@ func (w *workspace) matchVariant(req *Request, variant []Attribute, rules *polic
 	w.candidates = rules.Index.Candidates(&w.frame, w.candidates[:0])
 	for _, i := range w.candidates {
 		r := &p.rules[rules.List[i].Number]
-		if holds, failed := w.eval(r.When, r.counters); holds || failed {
+		holds, failed := rules.Index.Exact(), false
+		if !holds {
+			holds, failed = w.eval(r.When, r.counters)
+		}
+		if holds || failed {
 			w.matches = append(w.matches, match{rule: r, doubtful: failed, cost: w.costs[r.Unit].n})
 			w.complete(&w.matches[len(w.matches)-1], req)
 		}

@@ -29,6 +29,11 @@ type node struct {
 	parts    []*node
 	fact     *fact
 	text     string // of a leaf
+	// interpreted marks the only kind of leaf that can fail.
+	interpreted bool
+	// matcher is set if the leaf is no more than that test of the value in slot.
+	matcher *matcher
+	slot    int
 }
 
 // Eval reports whether the condition holds. With an error the result is false.

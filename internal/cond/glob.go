@@ -2,6 +2,7 @@ package cond
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/bmatcuk/doublestar/v4"
@@ -20,10 +21,13 @@ type plainGlob struct {
 	prefix string // what every match starts with
 	skip   int    // how much of prefix doublestar need not see
 	tail   string // the pattern from skip on
+	inner  string // what every match has after skip
 }
 
 // matchTail takes a string that starts with g.prefix.
-func (g plainGlob) matchTail(s string) bool { return doublestar.MatchUnvalidated(g.tail, s[g.skip:]) }
+func (g *plainGlob) matchTail(s string) bool {
+	return strings.Contains(s[g.skip:], g.inner) && doublestar.MatchUnvalidated(g.tail, s[g.skip:])
+}
 
 // globMatcher files the patterns under their literal prefixes, so that a string meets only those it could match.
 func globMatcher(patterns []string) (*matcher, error) {
@@ -42,6 +46,10 @@ func globMatcher(patterns []string) (*matcher, error) {
 				skip = max(strings.LastIndexByte(prefix, '/'), 0) // what ** means depends on where its segment starts
 			}
 			last = plainGlob{prefix: prefix, skip: skip, tail: p[skip:]}
+			// Patterns that share a prefix tend to differ towards the end.
+			if segments := literalSegments(p[len(prefix):]); len(segments) > 0 {
+				last.inner = segments[len(segments)-1]
+			}
 			tree.add(prefix, last)
 			guards = append(guards, globGuard(p, prefix, optionalSlash))
 		}
@@ -144,13 +152,18 @@ func globGuard(pattern, prefix string, optionalSlash bool) *guard {
 	if optionalSlash {
 		guards[0] = anyOf([]*guard{keyGuard(isEqual, prefix), keyGuard(hasPrefix, prefix+"/")})
 	}
-	rest := pattern[len(prefix):]
-	if !strings.ContainsAny(rest, `[\`) { // a class or an escape may hide a slash
-		for _, segment := range strings.Split(rest, "/") {
-			if segment != "" && !strings.ContainsAny(segment, wildcards) {
-				guards = append(guards, keyGuard(hasSegment, segment))
-			}
-		}
+	for _, segment := range literalSegments(pattern[len(prefix):]) {
+		guards = append(guards, keyGuard(hasSegment, segment))
 	}
 	return allOf(guards)
+}
+
+// literalSegments returns the segments without wildcards in what follows a pattern's literal prefix.
+func literalSegments(rest string) []string {
+	if strings.ContainsAny(rest, `[\`) { // a class or an escape may hide a slash
+		return nil
+	}
+	return slices.DeleteFunc(strings.Split(rest, "/"), func(segment string) bool {
+		return segment == "" || strings.ContainsAny(segment, wildcards)
+	})
 }

@@ -13,6 +13,9 @@ type Index struct {
 	always  []int32 // positions with no guard
 	tables  []*table
 	buckets int // in all tables' segments
+	// diagram takes the place of the above if exact is set.
+	diagram *step
+	exact   bool
 }
 
 // table holds the positions that one attribute guards, by key.
@@ -49,8 +52,17 @@ func NewIndex(exprs []*Expr) *Index {
 			ix.add(k, int32(i))
 		}
 	}
+	// Guards have done little if they leave conditions to be evaluated always, or need a path split.
+	if ix.buckets > 0 || slices.ContainsFunc(ix.always, func(i int32) bool { return exprs[i] != nil }) {
+		if first, ok := draw(exprs); ok {
+			return &Index{diagram: first, exact: true}
+		}
+	}
 	return ix
 }
+
+// Exact reports whether every candidate holds, so that it needs no Eval.
+func (ix *Index) Exact() bool { return ix.exact }
 
 func (ix *Index) add(k key, position int32) {
 	i := slices.IndexFunc(ix.tables, func(t *table) bool { return t.slot == k.slot })
@@ -79,6 +91,9 @@ func (ix *Index) add(k key, position int32) {
 // Candidates appends to into, ascending and without repeats, a superset of the positions
 // whose Eval is true or an error.
 func (ix *Index) Candidates(f *Frame, into []int32) []int32 {
+	if ix.exact {
+		return ix.diagram.walk(f, into)
+	}
 	start := len(into)
 	for _, t := range ix.tables {
 		value := f.Values[t.slot]

@@ -26,8 +26,13 @@ func (c *compiler) lower(e ast.Expr) *node {
 		}}
 	}
 	n := &node{text: c.text(e)}
+	if t := c.tests[e.ID()]; t != nil && t.ranges == nil {
+		if slot, ok := c.slot(t.subject); ok {
+			n.matcher, n.slot = t.matcher, slot
+		}
+	}
 	if n.eval, n.guard = c.lowerLeaf(e); n.eval == nil {
-		n.eval = interpret[bool](c, e, n.text)
+		n.eval, n.interpreted = interpret[bool](c, e, n.text), true
 	}
 	return n
 }

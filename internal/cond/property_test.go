@@ -165,6 +165,9 @@ func checkCandidates(t *testing.T, ix *Index, exprs []*Expr, f *Frame) int {
 	}
 	for i, x := range exprs {
 		if _, ok := slices.BinarySearch(found[1:], int32(i)); ok {
+			if got := result(x.Eval(f)); ix.Exact() && got != "true" {
+				t.Fatalf("an exact index found %s, which is %s on %q", x, got, f.Values)
+			}
 			continue
 		}
 		if got := result(x.Eval(f)); got != "false" {
@@ -193,5 +196,32 @@ func TestCandidatesNeverMiss(t *testing.T) {
 	}
 	if spared < 100*rounds {
 		t.Errorf("the index spared only %d evaluations", spared)
+	}
+}
+
+func TestDiagramsAgreeWithEval(t *testing.T) {
+	g, env := newGenerator(4), newEnv(t, declarations())
+	pool := []*Expr{nil}
+	for len(pool) < rounds/5 {
+		if x := compile(t, env, g.condition(g.IntN(3))); NewIndex([]*Expr{x}).Exact() {
+			pool = append(pool, x)
+		}
+	}
+	drawn := 0
+	for range rounds / 5 {
+		exprs := make([]*Expr, 1+g.IntN(12))
+		for i := range exprs {
+			exprs[i] = pool[g.IntN(len(pool))]
+		}
+		ix := NewIndex(exprs)
+		if ix.Exact() {
+			drawn++
+		}
+		for range 40 {
+			checkCandidates(t, ix, exprs, g.request(env))
+		}
+	}
+	if drawn < rounds/10 {
+		t.Errorf("only %d sets had a diagram", drawn)
 	}
 }

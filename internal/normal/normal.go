@@ -74,6 +74,9 @@ func Address(text string) (netip.Addr, string) {
 // AppendQuery appends the values of a parameter in a request target, but no empty one.
 func AppendQuery(values []string, uri, name string) []string {
 	_, query, _ := strings.Cut(uri, "?")
+	if len(query) <= len(name) || !strings.Contains(query, name) && strings.IndexByte(query, '%') < 0 && strings.IndexByte(query, '+') < 0 {
+		return values
+	}
 	// url.ParseQuery would drop every parameter of a query that has too many.
 	for pair := range strings.SplitSeq(query, "&") {
 		if key, value, _ := strings.Cut(pair, "="); unescapeQuery(key) == name && value != "" {
