@@ -7,6 +7,7 @@ import (
 	"context"
 	"hash/maphash"
 	"log/slog"
+	"math/rand/v2"
 	"strings"
 	"sync"
 	"time"
@@ -102,7 +103,8 @@ func (t *Tracker) Observe(d *weir.Decision) {
 	for i := 0; i < len(d.Rules) && !over; i++ {
 		over = d.Rules[i].Over
 	}
-	if weight := t.heed(over); weight > 0 {
+	random := rand.Uint64()
+	if weight := t.heed(over, uint32(random)); weight > 0 {
 		first := false
 		for i := range d.Rules {
 			o := &d.Rules[i]
@@ -115,18 +117,19 @@ func (t *Tracker) Observe(d *weir.Decision) {
 	if other := d.Candidate(); other != nil {
 		t.rehearsal.add(d, other)
 	}
-	if weight := t.requests.weigh(); weight > 0 {
+	if weight := t.requests.weigh(uint32(random >> 32)); weight > 0 {
 		t.sample(d, weight)
 	}
 }
 
 // ObserveHit is Observe for one rule of another judge than the engine. Show writes out a key.
 func (t *Tracker) ObserveHit(rule string, key []byte, over, enforced bool, show func([]byte) string) {
-	if weight := t.heed(over); weight > 0 && t.log.admit(over, over && enforced && t.refused.note(rule, key), weight) {
+	random := rand.Uint64()
+	if weight := t.heed(over, uint32(random)); weight > 0 && t.log.admit(over, over && enforced && t.refused.note(rule, key), weight) {
 		// The key stays out of the log, since nothing says which of its values are secret.
 		t.log.send(slog.GroupValue(slog.Group("rules", slog.Group(rule, "result", result(over, enforced)))))
 	}
-	if weight := t.requests.weigh(); weight > 0 {
+	if weight := t.requests.weigh(uint32(random >> 32)); weight > 0 {
 		t.begin(weight)
 		defer t.mu.Unlock()
 		t.count(rule, key, over, weight, func() Key { return Key{rule, show(key)} })
@@ -134,10 +137,10 @@ func (t *Tracker) ObserveHit(rule string, key []byte, over, enforced bool, show 
 }
 
 // heed weighs a request for the log and the count of refused keys.
-func (t *Tracker) heed(over bool) uint64 {
+func (t *Tracker) heed(over bool, random uint32) uint64 {
 	switch {
 	case over:
-		return t.overs.weigh()
+		return t.overs.weigh(random)
 	case t.log.All:
 		return 1
 	}

@@ -1,9 +1,6 @@
 package activity
 
-import (
-	"math/rand/v2"
-	"sync/atomic"
-)
+import "sync/atomic"
 
 // sampler lets through all events up to step a second, and past that a random
 // share, so that the work done on them stays near step however many come.
@@ -14,11 +11,15 @@ type sampler struct {
 }
 
 // weigh returns how many events this one stands for, or 0 if it is passed over.
-func (s *sampler) weigh() uint64 {
-	skip := s.skip.Load()
-	if rand.Uint32()&skip != 0 {
-		return 0
+func (s *sampler) weigh(random uint32) uint64 {
+	if skip := s.skip.Load(); random&skip == 0 {
+		return s.take(skip)
 	}
+	return 0
+}
+
+// take is apart from weigh so that the compiler inlines the test above.
+func (s *sampler) take(skip uint32) uint64 {
 	if s.taken.Add(1)%s.step == 0 {
 		s.skip.CompareAndSwap(skip, skip<<1|1)
 	}
