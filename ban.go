@@ -46,6 +46,9 @@ func (d *Decision) addBanCheck(m *match) {
 
 // dropIdleBans leaves out of the outcomes the bans that are not in force.
 func (d *Decision) dropIdleBans() {
+	if !d.work.plan.bans {
+		return
+	}
 	d.Rules = slices.DeleteFunc(d.Rules, func(o Outcome) bool {
 		b := o.limit.rule.ban
 		return b != nil && o.limit == &b.term && !o.Over

@@ -33,7 +33,9 @@ type plan struct {
 	plain *policy.RuleSet
 	// banningEverywhere holds the rules whose bans apply to requests that they do not match.
 	banningEverywhere []*rule
-	likelySlots       likelySlots
+	// bans says that some rule has one.
+	bans        bool
+	likelySlots likelySlots
 	// sourced holds the slots of the attributes that are read from HTTP requests.
 	sourced []int
 	// headerNames gives the canonical name of each header that the policy reads.
@@ -116,6 +118,7 @@ func newPlan(base *policy.Policy, controls []Control, old *plan) *plan {
 	for i, r := range from.Rules {
 		p.rules[i] = rule{Rule: r, plan: p, salt: xxhash.Sum64String(r.ID), counters: countersOf("rule", r.Name)}
 		p.rules[i].prepare()
+		p.bans = p.bans || r.Ban != nil
 		if r.Ban != nil && r.Ban.Everywhere && r.Mode != policy.Off {
 			p.banningEverywhere = append(p.banningEverywhere, &p.rules[i])
 		}

@@ -39,6 +39,7 @@ type ticket struct {
 	// The rest is memory for reading and settling a ticket, which the next one reuses.
 	text, plain []byte
 	terms       terms
+	quotas      seenQuotas
 	ops         []store.Op
 }
 
@@ -78,9 +79,7 @@ func (w *workspace) addMarker() {
 	}
 	if found {
 		w.marker = quota.Quota{Algorithm: quota.Leases, Limit: 1, Period: lifetime}
-		op := (&ticket{name: w.ownName(), key: key, lifetime: &w.marker}).marker(store.Issue)
-		op.Veto, op.Unless = 0, refused
-		w.ops = append(w.ops, op)
+		w.ops = append(w.ops, store.Op{Kind: store.Issue, Unless: refused, Tally: markerTally, Quota: &w.marker, Key: key, Member: w.ownName()})
 	}
 }
 

@@ -40,7 +40,7 @@ func (t *ticket) append(b []byte) []byte {
 
 // read reports whether b is whole.
 func (t *ticket) read(b []byte) bool {
-	r := &ticketReader{rest: b}
+	r := &ticketReader{rest: b, seen: &t.quotas}
 	t.key, t.lifetime, t.holds = r.bytes(), r.quota(), t.holds[:0]
 	for len(r.rest) > 0 {
 		head, own := r.take(2), &t.terms
@@ -123,6 +123,16 @@ func appendStatuses(b []byte, statuses policy.Statuses) []byte {
 type ticketReader struct {
 	rest   []byte
 	broken bool
+	seen   *seenQuotas
+}
+
+// seenQuotas spares reading the same few quotas again. A store may keep one, so none is ever changed.
+type seenQuotas struct {
+	entries [4]struct {
+		encoded []byte
+		quota   *quota.Quota
+	}
+	next int
 }
 
 func (r *ticketReader) fail() { r.rest, r.broken = nil, true }
@@ -156,10 +166,20 @@ func (r *ticketReader) tally() store.Tally {
 }
 
 func (r *ticketReader) quota() *quota.Quota {
-	q, rest, err := quota.ReadBinary(r.rest)
-	if r.rest = rest; err != nil {
-		r.fail()
+	for i := range r.seen.entries {
+		if e := &r.seen.entries[i]; e.quota != nil && bytes.HasPrefix(r.rest, e.encoded) {
+			r.take(len(e.encoded))
+			return e.quota
+		}
 	}
+	q, rest, err := quota.ReadBinary(r.rest)
+	if err != nil {
+		r.fail()
+		return &q
+	}
+	e := &r.seen.entries[r.seen.next]
+	e.encoded, e.quota = append(e.encoded[:0], r.take(len(r.rest)-len(rest))...), &q
+	r.seen.next = (r.seen.next + 1) % len(r.seen.entries)
 	return &q
 }
 

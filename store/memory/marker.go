@@ -21,3 +21,10 @@ func (t *task) applyToMarker(op *store.Op, now quota.Time) {
 		t.shard.keep(t.slot, expiryAfter(t.slot.time))
 	}
 }
+
+// tidy frees the slot of a redeemed marker, whose key will not come again. Slots move, so it follows every apply of the call.
+func (t *task) tidy(op *store.Op) {
+	if op.Kind == store.Redeem && op.Applied {
+		t.shard.removeVacated(t.key)
+	}
+}

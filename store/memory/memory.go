@@ -104,6 +104,7 @@ func (s *Store) One(op *store.Op) {
 		t.unpin()
 	}
 	t.apply(op, now, raisedBy(op))
+	t.tidy(op)
 	t.shard.mu.Unlock()
 }
 
@@ -148,6 +149,9 @@ func (s *Store) Do(_ context.Context, ops []store.Op) {
 	raised := store.Raised(ops)
 	for i := range ops {
 		tasks[i].apply(&ops[i], now, raised)
+	}
+	for i := range ops {
+		tasks[i].tidy(&ops[i])
 	}
 	held.each(func(n int) { s.shards[n].mu.Unlock() })
 }

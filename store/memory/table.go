@@ -79,20 +79,28 @@ func holds(slots int) int { return int(int64(slots) * 105 / 128) }
 
 func slotsFor(keys int) int { return max(int((int64(keys)*128+104)/105), minSlots) }
 
-// probe returns k's slot, or the empty one where it belongs.
-func (t *table) probe(k key) *slot {
-	slots := t.slots
-	i, _ := bits.Mul64(k.hi*t.scatter, uint64(len(slots)))
-	for {
-		s := &slots[i]
-		if s.hi == k.hi && s.lo == k.lo || s.expiry == 0 {
-			return s
-		}
-		if i++; i == uint64(len(slots)) {
-			i = 0
+func (t *table) home(hi uint64) uint64 {
+	i, _ := bits.Mul64(hi*t.scatter, uint64(len(t.slots)))
+	return i
+}
+
+func (t *table) after(i uint64) uint64 {
+	if i++; i == uint64(len(t.slots)) {
+		return 0
+	}
+	return i
+}
+
+// place is the index of k's slot, or of the empty one where it belongs.
+func (t *table) place(k key) uint64 {
+	for i := t.home(k.hi); ; i = t.after(i) {
+		if s := &t.slots[i]; s.hi == k.hi && s.lo == k.lo || s.expiry == 0 {
+			return i
 		}
 	}
 }
+
+func (t *table) probe(k key) *slot { return &t.slots[t.place(k)] }
 
 func (t *table) find(k key) *slot {
 	if t.count == 0 {
@@ -110,6 +118,22 @@ func (t *table) add(k key) *slot {
 	*s = slot{hi: k.hi, lo: k.lo, expiry: vacated}
 	t.count++
 	return s
+}
+
+// removeVacated takes out k, if it is there with no state, and closes the gap. Any slot may move.
+func (t *table) removeVacated(k key) {
+	gap := t.place(k)
+	if t.slots[gap].expiry != vacated {
+		return
+	}
+	for i := t.after(gap); t.slots[i].expiry != 0; i = t.after(i) {
+		// A key moves back unless its home lies between the gap and itself. The differences wrap around.
+		if i-t.home(t.slots[i].hi) >= i-gap {
+			t.slots[gap], gap = t.slots[i], i
+		}
+	}
+	t.slots[gap] = slot{}
+	t.count--
 }
 
 // resize moves to at least n slots, using what the allocator rounds up to as far as most.
