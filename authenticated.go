@@ -48,11 +48,13 @@ func (id *identity) believe(p *plan, authenticated []Attribute, afterTheFact boo
 			id.ignored = append(id.ignored, a.Name)
 			continue
 		}
-		seen := id.frame.Values[slot]
+		seen := id.value(p, slot)
 		if a.Value == "" && slot == policy.SlotIP {
 			continue // the address is what an anonymous caller is counted by
 		}
-		id.frame.Values[slot] = ""
+		if id.frame.Values[slot] = ""; slot < len(id.raw) {
+			id.raw[slot] = ""
+		}
 		if err := id.set(p, slot, a.Value); err != nil {
 			return err
 		}
@@ -73,7 +75,7 @@ func (w *workspace) reportDisagreements() {
 		show := func(value string) string { return string(appendShown(nil, a, value)) }
 		fields := []any{
 			"attribute", a.Name, "application", show(w.frame.Values[d.slot]), "limiter", show(d.seen), "count", count,
-			"path", string(appendShown(nil, w.plan.Attributes[policy.SlotPath], w.frame.Values[policy.SlotPath])),
+			"path", string(appendShown(nil, w.plan.Attributes[policy.SlotPath], w.value(w.plan, policy.SlotPath))),
 		}
 		if w.rejected != nil {
 			fields = append(fields, "token", credential.Cause(w.rejected))

@@ -56,7 +56,7 @@ func (e *Engine) Explain(ctx context.Context, req Request) (*Explanation, error)
 		x.Token = credential.Cause(w.rejected)
 	}
 	for slot, a := range p.Attributes {
-		if value := w.frame.Values[slot]; value != "" {
+		if value := w.value(p, slot); value != "" {
 			if a.Secret {
 				value = masked
 			}

@@ -21,6 +21,17 @@ type identity struct {
 	// otherPaths is how many more ways there are to read the path. Reading picks
 	// one of those, counting from 1, or is 0 for the usual one.
 	otherPaths, reading int
+	// raw holds, by slot, the parts of the request line that the policy does not use, as they were sent.
+	raw [policy.SlotPath + 1]string
+}
+
+// value is an attribute in its one spelling, whether or not the policy uses it.
+func (id *identity) value(p *plan, slot int) string {
+	if slot < len(id.raw) && id.raw[slot] != "" {
+		value, _ := p.spell(slot, id.raw[slot])
+		return value
+	}
+	return id.frame.Values[slot]
 }
 
 // identify fills the frame from req, with variant laid over its attributes.
@@ -35,6 +46,7 @@ func (id *identity) identify(p *plan, req *Request, variant []Attribute) error {
 // observe is identify without the application's word.
 func (id *identity) observe(p *plan, req *Request, variant []Attribute) error {
 	id.frame.Reset(p.Env)
+	clear(id.raw[:])
 	id.ignored, id.lent = id.ignored[:0], id.lent[:0]
 	id.http, id.claims, id.tried, id.rejected = req.HTTP, nil, false, nil
 	if err := id.accept(p, req.Attributes); err != nil {
@@ -121,29 +133,34 @@ func (id *identity) set(p *plan, slot int, value string) error {
 	if len(value) > MaxAttributeBytes {
 		return fmt.Errorf("%w: attribute %s has %d bytes; the most is %d", ErrInvalid, p.Attributes[slot].Name, len(value), MaxAttributeBytes)
 	}
-	switch slot {
-	case policy.SlotMethod:
-		value = strings.ToUpper(value)
-	case policy.SlotHost:
-		value = normal.Host(value)
-	case policy.SlotPath:
-		var others []string
-		value, others = normal.Paths(value, p.Env.Spells)
-		id.otherPaths = max(id.otherPaths, len(others))
-		if 0 < id.reading && id.reading <= len(others) {
-			value = others[id.reading-1]
-		}
-	case policy.SlotIP:
+	if slot == policy.SlotIP {
 		addr, text := normal.Address(value)
 		if !addr.IsValid() {
 			return fmt.Errorf("%w: attribute ip is %.64q, which is not one IP address", ErrInvalid, value)
 		}
-		id.frame.Addr, value = addr, text
-	default:
-		value = p.Attributes[slot].Normal(value)
+		id.frame.Addr, id.frame.Values[slot] = addr, text
+		return nil
+	}
+	value, others := p.spell(slot, value)
+	id.otherPaths = max(id.otherPaths, len(others))
+	if 0 < id.reading && id.reading <= len(others) {
+		value = others[id.reading-1]
 	}
 	id.frame.Values[slot] = value
 	return nil
+}
+
+// spell normalises any attribute but ip. Only a path has other readings.
+func (p *plan) spell(slot int, value string) (usual string, others []string) {
+	switch slot {
+	case policy.SlotMethod:
+		return strings.ToUpper(value), nil
+	case policy.SlotHost:
+		return normal.Host(value), nil
+	case policy.SlotPath:
+		return normal.Paths(value, p.Env.Spells)
+	}
+	return p.Attributes[slot].Normal(value), nil
 }
 
 // readHTTP fills in the built-in attributes that the caller left out.
@@ -153,7 +170,9 @@ func (id *identity) readHTTP(p *plan, r *HTTPRequest) error {
 		if values[slot] != "" {
 			continue
 		}
-		if err := id.set(p, slot, value); err != nil {
+		if !p.Attributes[slot].Used && len(value) <= MaxAttributeBytes {
+			id.raw[slot] = value
+		} else if err := id.set(p, slot, value); err != nil {
 			return err
 		}
 	}

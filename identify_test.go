@@ -1,7 +1,9 @@
 package weir_test
 
 import (
+	"errors"
 	"net/http"
+	"slices"
 	"strings"
 	"testing"
 
@@ -70,4 +72,36 @@ rules: [{name: r, by: [user, token], limit: 99/1m}]`)
 	equal(t, "query", key("", "/?a=1&%75ser=A%6En", http.Header{"X-User": {" "}}), "user=ann token=***")
 	equal(t, "cookie", key("", "/", http.Header{"Cookie": {"a=1", "b=2; user=ann"}}), "user=ann token=***")
 	equal(t, "text stays text", key("", "/?user=a%0Ab+ip=1", http.Header{}), `user="a\nb ip=1" token=***`)
+}
+
+func TestRequestLineIsNormalWhoeverReadsIt(t *testing.T) {
+	sent := func(uri string) weir.Request {
+		return weir.Request{HTTP: &weir.HTTPRequest{Method: "get", Host: "Shop.Test:80", URI: uri, Peer: "192.0.2.1:1"}}
+	}
+	r := newRig(t, "rules: [{name: r, by: [ip], limit: 99/1m}]")
+	d := r.do(sent("/a//b/?c"))
+	equal(t, "unused, for logs", d.Attribute("method")+" "+d.Attribute("host")+" "+d.Attribute("path"), "GET shop.test /a/b")
+	x, err := r.Explain(t.Context(), sent("/a//b/?c"))
+	if err != nil || !slices.Equal(x.Attributes, weir.Attrs("method", "GET", "host", "shop.test", "path", "/a/b", "ip", "192.0.2.1")) {
+		t.Errorf("explained %+v, %v", x, err)
+	}
+	if err := r.Decide(t.Context(), &weir.Request{}, d); err != nil || d.Attribute("path") != "" {
+		t.Errorf("the next request has the path %q, %v", d.Attribute("path"), err)
+	}
+	if _, err := r.Check(t.Context(), sent(strings.Repeat("/", weir.MaxAttributeBytes+1))); !errors.Is(err, weir.ErrInvalid) {
+		t.Errorf("an unused path that is too long: %v", err)
+	}
+	for _, text := range []string{
+		"rules: [{name: r, by: [path], limit: 1/1m}]",
+		"rules: [{name: r, distinct: [path], limit: 1/1m}]",
+		`{facts: {a: path == "/a"}, rules: [{name: r, when: a, limit: 1/1m}]}`,
+		`rules: [{name: r, cost: 'path == "/a" ? 1 : 0', limit: 1/1m}]`,
+	} {
+		r, distinct := newRig(t, text), strings.Contains(text, "distinct")
+		equal(t, text+" at first", r.do(sent("/a")).Allowed, true)
+		equal(t, text+" respelled", r.do(sent("//a/")).Allowed, distinct)
+		if !strings.Contains(text, "cost") {
+			equal(t, text+" elsewhere", r.do(sent("/b")).Allowed, !distinct)
+		}
+	}
 }

@@ -13,13 +13,14 @@ func (d *Decision) Attribute(name string) string {
 		return ""
 	}
 	slot, declared := w.plan.Slots[name]
-	switch {
-	case !declared || slot >= len(w.frame.Values) || w.frame.Values[slot] == "":
+	if !declared || slot >= len(w.frame.Values) {
 		return ""
-	case w.plan.Attributes[slot].Secret:
+	}
+	value := w.value(w.plan, slot)
+	if value != "" && w.plan.Attributes[slot].Secret {
 		return masked
 	}
-	return w.frame.Values[slot]
+	return value
 }
 
 // Uncovered reports whether an Engine admitted the request with no enforcing

@@ -86,6 +86,9 @@ func (c *compiler) compile(parts []part) (*Policy, error) {
 	if len(c.errors) > 0 {
 		return nil, c.errors.Sorted()
 	}
+	for _, a := range p.Attributes {
+		a.Used = a.Used || p.Env.Uses(a.Name)
+	}
 	c.warnOfGaps()
 	c.warnOfTables()
 	p.Warnings = p.Warnings.Sorted()

@@ -90,6 +90,8 @@ type Attribute struct {
 	Trim, Lower bool
 	// OneOf, unless it is nil, holds the only values that count.
 	OneOf map[string]bool
+	// Used says that some condition, key or table of the policy reads it.
+	Used bool
 }
 
 // Source is a place in an HTTP request. One of its names is set.

@@ -102,8 +102,10 @@ func (c *compiler) slots(in place, key string, names []string) []int {
 func (c *compiler) attribute(at place, name string) (slot int, ok bool) {
 	if slot, ok = c.policy.Slots[name]; !ok {
 		unknown(c, at, "attribute", name, c.policy.Slots, "declare it under attributes")
+		return slot, false
 	}
-	return slot, ok
+	c.policy.Attributes[slot].Used = true
+	return slot, true
 }
 
 func (c *compiler) unit(at place, name string) int {

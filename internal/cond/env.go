@@ -161,6 +161,13 @@ func (e *Env) Compile(source string) (*Expr, []Error) {
 	return (&compiler{env: e}).compile(source)
 }
 
+// Uses reports whether anything compiled so far names an attribute, list or fact.
+func (e *Env) Uses(name string) bool {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.used[name]
+}
+
 // Unused returns, sorted, the lists and facts that nothing compiled so far uses.
 func (e *Env) Unused() []string {
 	e.mu.Lock()
