@@ -177,7 +177,14 @@ func (id *identity) readHTTP(p *plan, r *HTTPRequest) error {
 		}
 	}
 	if values[policy.SlotIP] == "" {
-		id.frame.Addr, values[policy.SlotIP] = r.client(p)
+		addr, text := normal.Address(r.Peer)
+		if text == "" && r.Peer != "" {
+			if !normal.IsSocket(r.Peer) {
+				return fmt.Errorf("%w: the peer is %.64q, which is not one IP address", ErrInvalid, r.Peer)
+			}
+			addr, text = normal.Address(normal.SocketPeer)
+		}
+		id.frame.Addr, values[policy.SlotIP] = r.client(p, addr, text)
 	}
 	return nil
 }
@@ -202,10 +209,9 @@ func (id *identity) readSources(p *plan) (err error) {
 	return err
 }
 
-// client is the nearest address that is not a trusted proxy's. Everything to its
-// left in X-Forwarded-For is the client's own text.
-func (r *HTTPRequest) client(p *plan) (netip.Addr, string) {
-	addr, text := normal.Address(r.Peer)
+// client is the nearest address, from the peer's on, that is not a trusted proxy's. Everything
+// to its left in X-Forwarded-For is the client's own text.
+func (r *HTTPRequest) client(p *plan, addr netip.Addr, text string) (netip.Addr, string) {
 	if !r.ViaProxy && !p.TrustedProxies.Contains(addr) {
 		return addr, text
 	}

@@ -129,7 +129,8 @@ type HTTPRequest struct {
 	Method, Host string
 	// URI is the request target as it was sent, with its query.
 	URI string
-	// Peer is the other end of the socket, with or without a port.
+	// Peer is the other end of the socket, with or without a port. Text that is
+	// neither an address nor a Unix socket, such as "@", makes the request invalid.
 	Peer string
 	// ViaProxy says that the peer is a proxy, whether or not the policy lists it,
 	// so the last hop of X-Forwarded-For is believed.

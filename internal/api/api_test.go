@@ -78,6 +78,10 @@ func TestTimelines(t *testing.T) {
 			{raw("192.0.2.2", `{"Host": "example.com", "X-Team": "Ã©"}, "encoding": "latin1"`), 429, `"rule":"per_team"`},
 			{raw("192.0.2.2", `{"X-Team": "€"}, "encoding": "latin1"`), 400, `past U+00FF`},
 		},
+		"a peer is an address or a Unix socket": {
+			{raw("junk", `{}`), 400, `the peer is \"junk\"`},
+			{raw("unix:/run/app.sock", `{}`), 200, `"used":1`}, {raw("<local>", `{}`), 200, `"used":2`}, {raw("127.0.0.1", `{}`), 429, `ip=127.0.0.1`},
+		},
 		"every spelling is one key": {
 			{"\ufeff\r\n" + ann + "\r\n", 200, `"used":1`},
 			{`{"attributes": {"us\u0065r": "\u0061nn", "other": "x"}}`, 200, `"used":2`},

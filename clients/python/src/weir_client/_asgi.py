@@ -126,4 +126,6 @@ def _peer(scope: Scope, receive: Receive) -> str:
     # By default Uvicorn overwrites scope["client"] from X-Forwarded-For. Its transport still knows the peer.
     transport = getattr(getattr(receive, "__self__", None), "transport", None)
     peer = transport.get_extra_info("peername") if transport else scope.get("client")
-    return str(peer[0]) if peer else UNKNOWN_PEER
+    host = str(peer[0]) if peer else ""
+    # Starlette's test client gives a name, which the server would reject.
+    return host if "." in host or ":" in host else UNKNOWN_PEER
