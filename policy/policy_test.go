@@ -196,3 +196,14 @@ func BenchmarkParse(b *testing.B) {
 		})
 	}
 }
+
+// A policy like this one falls back to a much slower way if the diagram's bounds are too tight.
+func TestGitLabRulesFitOneDiagram(t *testing.T) {
+	p, err := Load("../examples/gitlab/weir.yaml")
+	if err != nil {
+		t.Fatal(err)
+	}
+	if !p.Actions[""].Index.Exact() {
+		t.Error("its rules have no diagram")
+	}
+}

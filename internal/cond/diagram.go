@@ -10,7 +10,7 @@ const (
 	// maxTests is about the longest way through a diagram. Past that, looking up guards is quicker.
 	maxTests = 32
 	// visitsEach bounds the work of drawing a diagram, for each of its conditions.
-	visitsEach = 40_000
+	visitsEach = 5_000
 	// maxDrawn bounds those conditions.
 	maxDrawn = 64
 	// dear is the weight past which a test waits until the lighter ones beside it have failed to settle the matter.
