@@ -162,7 +162,7 @@ func TestEnvoyRulesAreShownAndCanBePutInShadow(t *testing.T) {
 		return testbed.Fetch(t, "POST", "http://"+s.HTTP+"/json", `{"domain": "shop", "descriptors": [{"entries": [{"key": "user", "value": "ann"}]}]}`).Status
 	}
 	refused, state := ask(), dashboardState(t, s)
-	if top := state.Top.Over; refused != 429 || len(top) != 1 || top[0].Key.Key != `user="ann"` || top[0].Key.Rule != state.Entries[1].Name {
+	if top := state.Top.Over; refused != 429 || len(top) != 1 || top[0].Key.Key != "user=***4991" || top[0].Key.Rule != state.Entries[1].Name {
 		t.Errorf("status %d, keys %v, entries %v", refused, top, state.Entries)
 	}
 	operate(t, s, "everything is in shadow", "shadow", "--all", "--reason", "incident")
