@@ -3,6 +3,7 @@ package http_test
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"net"
@@ -107,7 +108,7 @@ func inProcess(b *testing.B, url string, callers int, finish weir.Finish) (visit
 		visitors = append(visitors, func(action, user string) error {
 			request.Action, request.Attributes[0].Value = action, user
 			if err := engine.Decide(ctx, request, d); err != nil || !d.Allowed || d.Degraded || d.Holds() == (action == "plain") {
-				return fmt.Errorf("error %v, decision %s", err, d.AppendJSON(nil))
+				return errors.Join(err, fmt.Errorf("decision %s", d.AppendJSON(nil)))
 			}
 			return d.Finish(ctx, result)
 		})
@@ -137,7 +138,7 @@ func overHTTP(b *testing.B, url string) (visitors []visitor, cpu func() time.Dur
 			_, _ = fmt.Fprintf(conn, "POST %s HTTP/1.1\r\nHost: weir\r\nContent-Length: %d\r\n\r\n%s", path, len(body), body)
 			n, err := conn.Read(buffer)
 			if err != nil || !bytes.HasPrefix(buffer[:n], []byte("HTTP/1.1 "+status)) {
-				return nil, fmt.Errorf("got %q, %v", buffer[:n], err)
+				return nil, errors.Join(err, fmt.Errorf("got %q", buffer[:n]))
 			}
 			return buffer[:n], nil
 		}
