@@ -61,7 +61,7 @@ func eachLoad(b *testing.B, compare func(*testing.B, rlsload.Load, limits)) {
 func BenchmarkMemory(b *testing.B) {
 	empty := child.Build(b, "bench", "./internal/emptyrls")
 	eachLoad(b, func(b *testing.B, load rlsload.Load, l limits) {
-		floor := rlsload.Server{Name: "empty", Addr: child.FreeAddr(b)}
+		floor := rlsload.Server{Name: "empty", Addr: testbed.FreeAddress(b)}
 		floor.Process = child.Start(b, floor.Addr, nil, empty, "--grpc", floor.Addr)
 		ours := startWeir(b, "weir", nil, "--policy", l.policy(b))
 		rlsload.Compare(b, load, append([]rlsload.Server{ours.Server, floor}, startLimitador(b, l, nil)...)...)

@@ -77,7 +77,7 @@ type weir struct {
 
 // startWeir counts in memory if s is nil.
 func startWeir(b *testing.B, name string, s *store, args ...string) weir {
-	w := weir{rlsload.Server{Name: name, Addr: child.FreeAddr(b)}, child.FreeAddr(b)}
+	w := weir{rlsload.Server{Name: name, Addr: testbed.FreeAddress(b)}, testbed.FreeAddress(b)}
 	args = append([]string{testbed.Binary(b), "serve", "--grpc", w.Addr, "--admin", w.admin, "--http", "off"}, args...)
 	if s == nil {
 		args = append(args, "--state", b.TempDir())
@@ -119,7 +119,7 @@ func startRatelimit(b *testing.B, name string, l limits, s *store, settings ...s
 	if program == "" {
 		return nil
 	}
-	server := rlsload.Server{Name: name, Addr: child.FreeAddr(b), StoreCPU: s.cpu}
+	server := rlsload.Server{Name: name, Addr: testbed.FreeAddress(b), StoreCPU: s.cpu}
 	env := append([]string{
 		"RUNTIME_ROOT=" + filepath.Dir(filepath.Dir(l.envoyConfig(b))), "RUNTIME_SUBDIRECTORY=app",
 		"USE_STATSD=false", "REDIS_SOCKET_TYPE=tcp", "REDIS_URL=" + strings.TrimPrefix(s.url, "redis://"),
@@ -127,7 +127,7 @@ func startRatelimit(b *testing.B, name string, l limits, s *store, settings ...s
 	if len(s.servers) > 1 {
 		env = append(env, "REDIS_TYPE=cluster")
 	}
-	for prefix, addr := range map[string]string{"GRPC_": server.Addr, "DEBUG_": child.FreeAddr(b), "": child.FreeAddr(b)} {
+	for prefix, addr := range map[string]string{"GRPC_": server.Addr, "DEBUG_": testbed.FreeAddress(b), "": testbed.FreeAddress(b)} {
 		host, port, _ := net.SplitHostPort(addr)
 		env = append(env, prefix+"HOST="+host, prefix+"PORT="+port)
 	}
@@ -141,11 +141,11 @@ func startLimitador(b *testing.B, l limits, s *store) []rlsload.Server {
 	if program == "" {
 		return nil
 	}
-	server := rlsload.Server{Name: "limitador", Addr: child.FreeAddr(b)}
+	server := rlsload.Server{Name: "limitador", Addr: testbed.FreeAddress(b)}
 	file := testbed.WriteFile(b, filepath.Join(b.TempDir(), "limits.yaml"),
 		l.each("- {namespace: "+rlsload.Domain+`, max_value: %[3]d, seconds: 60, conditions: [], variables: ["descriptors[%[2]d].%[1]s"]}`))
 	host, port, _ := net.SplitHostPort(server.Addr)
-	_, httpPort, _ := net.SplitHostPort(child.FreeAddr(b))
+	_, httpPort, _ := net.SplitHostPort(testbed.FreeAddress(b))
 	args := []string{program, "--rls-ip", host, "--rls-port", port, "--http-ip", host, "--http-port", httpPort, file}
 	if s == nil {
 		args = append(args, "memory", "--cache", strconv.Itoa(keys*l.descriptors))

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/bench/internal/child"
+	"github.com/weir/weir/internal/testbed"
 )
 
 const (
@@ -35,7 +36,7 @@ func BenchmarkDoors(b *testing.B) {
 		b.Fatal(err)
 	}
 	start := func(b *testing.B, addressFlag string, command ...string) *server {
-		s := &server{addr: child.FreeAddr(b)}
+		s := &server{addr: testbed.FreeAddress(b)}
 		if command[0] == weir {
 			command = append(command, "--policy", policy, "--state", b.TempDir(), "--grpc", "off", "--admin", "off")
 		}

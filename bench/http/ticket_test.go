@@ -17,6 +17,7 @@ import (
 	"github.com/weir/weir"
 	"github.com/weir/weir/bench/internal/child"
 	"github.com/weir/weir/internal/redistest"
+	"github.com/weir/weir/internal/testbed"
 	"github.com/weir/weir/policy"
 	"github.com/weir/weir/store/redis"
 )
@@ -117,7 +118,7 @@ func inProcess(b *testing.B, url string, callers int, finish weir.Finish) (visit
 }
 
 func overHTTP(b *testing.B, url string) (visitors []visitor, cpu func() time.Duration) {
-	file, addr := filepath.Join(b.TempDir(), "weir.yaml"), child.FreeAddr(b)
+	file, addr := filepath.Join(b.TempDir(), "weir.yaml"), testbed.FreeAddress(b)
 	if err := os.WriteFile(file, []byte(ticketPolicy), 0o600); err != nil {
 		b.Fatal(err)
 	}

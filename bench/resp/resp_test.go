@@ -17,6 +17,7 @@ import (
 	"testing"
 
 	"github.com/weir/weir/bench/internal/child"
+	"github.com/weir/weir/internal/testbed"
 )
 
 type load struct {
@@ -46,10 +47,10 @@ func BenchmarkThrottle(b *testing.B) {
 		{"pipelined-16-refused", 50, 16, 500_000, refusing},
 	} {
 		b.Run(l.name, func(b *testing.B) {
-			ours := server{addr: child.FreeAddr(b)}
+			ours := server{addr: testbed.FreeAddress(b)}
 			ours.Process = child.Start(b, ours.addr, nil, weir, "serve", "--policy", "../../examples/quickstart/weir.yaml",
 				"--state", b.TempDir(), "--resp", ours.addr, "--http", "off", "--grpc", "off", "--admin", "off")
-			peer := server{addr: child.FreeAddr(b)}
+			peer := server{addr: testbed.FreeAddress(b)}
 			host, port, _ := net.SplitHostPort(peer.addr)
 			peer.Process = child.Start(b, peer.addr, nil, "redis-server", "--bind", host, "--port", port,
 				"--save", "", "--dir", b.TempDir(), "--loadmodule", module)

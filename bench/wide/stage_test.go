@@ -73,7 +73,7 @@ func (s *stage) openStore() store.Store {
 		s.store = kept
 		return kept
 	}
-	addr := child.FreeAddr(s.t)
+	addr := testbed.FreeAddress(s.t)
 	host, port, _ := net.SplitHostPort(addr)
 	s.url, s.redis = "redis://"+addr, child.Start(s.t, addr, nil, "redis-server", "--bind", host, "--port", port, "--save", "", "--dir", s.t.TempDir())
 	kept, err := redis.Open(s.url, redis.Options{Timeout: storeTimeout, Logger: quiet})

@@ -2,12 +2,15 @@ package testbed
 
 import (
 	"bytes"
+	"math/rand/v2"
 	"net"
 	"os"
 	"os/exec"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"testing"
 )
@@ -140,10 +143,21 @@ func Listen(t testing.TB) net.Listener {
 	return listener
 }
 
+// ports counts the ports that this process has tried, from a random one.
+var ports, firstPort = atomic.Int64{}, rand.Int64N(1 << 20)
+
 // FreeAddress returns a loopback address that was free just now, for a program that cannot take port 0.
+// It lies below the ports that the system hands out, so no other socket gets it meanwhile, and is not given twice.
 func FreeAddress(t testing.TB) string {
 	t.Helper()
-	listener := Listen(t)
-	_ = listener.Close()
-	return listener.Addr().String()
+	const lowest, count = 20_000, 12_000
+	for range 100 {
+		address := "127.0.0.1:" + strconv.FormatInt(lowest+(firstPort+ports.Add(1))%count, 10)
+		if listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", address); err == nil {
+			_ = listener.Close()
+			return address
+		}
+	}
+	t.Fatal("no free port")
+	return ""
 }

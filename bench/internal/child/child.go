@@ -25,17 +25,6 @@ func Build(tb testing.TB, dir, pkg string) string {
 	return program
 }
 
-// FreeAddr returns a loopback address that nothing listens on.
-func FreeAddr(tb testing.TB) string {
-	tb.Helper()
-	l, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		tb.Fatal(err)
-	}
-	defer l.Close()
-	return l.Addr().String()
-}
-
 // Process is a running server.
 type Process struct{ pid int }
 
