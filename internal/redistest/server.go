@@ -8,7 +8,6 @@ import (
 	"context"
 	"crypto/tls"
 	"fmt"
-	"net"
 	"path/filepath"
 	"strings"
 	"syscall"
@@ -63,7 +62,7 @@ func start(t testing.TB, opts Options, config func() []string, flags ...string) 
 	t.Helper()
 	opts.Program = testbed.Need(t, cmp.Or(opts.Program, "redis-server"))
 	for range 5 {
-		s, dir := &Server{Addr: freeAddress(t), t: t, opts: opts}, t.TempDir()
+		s, dir := &Server{Addr: testbed.FreeAddress(t), t: t, opts: opts}, t.TempDir()
 		lines := append(config(), "bind 127.0.0.1", fmt.Sprintf("dir %q", dir))
 		if c := opts.TLS; c != nil {
 			lines = append(lines, "port 0", "tls-port "+s.port(), "tls-replication yes", "tls-cluster yes", "tls-auth-clients optional",
@@ -81,17 +80,6 @@ func start(t testing.TB, opts Options, config func() []string, flags ...string) 
 	}
 	t.Fatalf("%s does not start", opts.Program)
 	return nil
-}
-
-// freeAddress leaves room for a Cluster's bus, which is 10,000 ports higher.
-func freeAddress(t testing.TB) string {
-	for {
-		listener := testbed.Listen(t)
-		_ = listener.Close()
-		if addr := listener.Addr().(*net.TCPAddr); addr.Port < 55_000 {
-			return addr.String()
-		}
-	}
 }
 
 func (s *Server) port() string { return s.Addr[strings.LastIndexByte(s.Addr, ':')+1:] }

@@ -150,7 +150,7 @@ var ports, firstPort = atomic.Int64{}, rand.Int64N(1 << 20)
 // It lies below the ports that the system hands out, so no other socket gets it meanwhile, and is not given twice.
 func FreeAddress(t testing.TB) string {
 	t.Helper()
-	const lowest, count = 20_000, 12_000
+	const lowest, count = 10_000, 10_000 // A Redis Cluster also takes the port 10,000 higher.
 	for range 100 {
 		address := "127.0.0.1:" + strconv.FormatInt(lowest+(firstPort+ports.Add(1))%count, 10)
 		if listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", address); err == nil {
