@@ -49,11 +49,11 @@ func (d *Decision) dropIdleBans() {
 	if !d.work.plan.bans {
 		return
 	}
-	d.Rules = slices.DeleteFunc(d.Rules, func(o Outcome) bool {
-		b := o.limit.rule.ban
-		return b != nil && o.limit == &b.term && !o.Over
-	})
+	d.Rules = slices.DeleteFunc(d.Rules, func(o Outcome) bool { return o.limit.isBan() && !o.Over })
 }
+
+// isBan reports whether l is the counter that is full while a key is banned.
+func (l *limit) isBan() bool { return l.rule.ban != nil && l == &l.rule.ban.term }
 
 // isBanned reports whether r's ban, enforced or not, lies on the request.
 func (d *Decision) isBanned(r *rule) bool {

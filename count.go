@@ -208,7 +208,7 @@ func (o *Outcome) blame(op *store.Op) {
 		o.Reason = MissingKey
 	case q == &unpriced:
 		o.Reason = BadCost
-	case r.ban != nil && o.limit == &r.ban.term:
+	case o.limit.isBan():
 		o.Reason = Banned
 	case r.ban != nil && q.Limit == 0:
 		o.Reason = Blocked
