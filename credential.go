@@ -29,13 +29,7 @@ type credentials struct {
 	tried  bool
 	// rejected is why a token did not verify, if none did.
 	rejected error
-	// strip holds the bypass headers that the request carries.
-	strip []string
 }
-
-// Strip names, in canonical form, the bypass headers that the request carried.
-// Remove them before passing the request on.
-func (d *Decision) Strip() []string { return d.work.strip }
 
 // read returns the values at a header, query or cookie, until it is called again.
 func (c *credentials) read(s *policy.Source) []string {
@@ -108,15 +102,6 @@ func (c *credentials) verify(p *plan) {
 	}
 }
 
-// findBypasses notes the bypass headers that the request carries, right or wrong.
-func (c *credentials) findBypasses(p *plan) {
-	for _, name := range p.bypassHeaders {
-		if len(c.read(&policy.Source{Header: name})) > 0 && !slices.Contains(c.strip, name) {
-			c.strip = append(c.strip, name)
-		}
-	}
-}
-
 // knowsSecret compares digests, so that the time taken tells nothing of a secret or its length.
 func (c *credentials) knowsSecret(f *policy.Filter) bool {
 	matches := 0
@@ -146,7 +131,7 @@ func (p *plan) prepareCredentials(old *plan) {
 		}
 	}
 	for _, f := range p.Exempt.List {
-		if f.Header != "" {
+		if f.Header != "" && !slices.Contains(p.bypassHeaders, f.Header) {
 			p.bypassHeaders = append(p.bypassHeaders, f.Header)
 			note(policy.Source{Header: f.Header})
 		}

@@ -188,7 +188,7 @@ func TestForgedBypassExemptsNobody(t *testing.T) {
 		equal(t, value, d.Allowed, want)
 		equal(t, "strip", strings.Contains(string(d.AppendJSON(nil)), `"strip":["X-Bypass"]`), true)
 	}
-	equal(t, "nothing to strip", len(r.do(from()).Strip()), 0)
+	equal(t, "named though absent, for a client to remember", len(r.do(from()).Strip()), 1)
 	equal(t, "through Envoy", r.check("x-bypass="+secret).Reason, weir.Exempt)
 	equal(t, "counted", r.Stats().Exempt[0].Matched, 3)
 

@@ -200,12 +200,14 @@ type workspace struct {
 	headers               headerList
 	unknownAction         bool
 	unknownUnits          int
+	// strip is shared with the plan or the Remote, and never written to.
+	strip []string
 	// shedStatus is that of a refusal for want of a seat.
 	shedStatus int
 }
 
 func (w *workspace) reset(p *plan) {
-	w.plan, w.filter, w.strip = p, nil, w.strip[:0]
+	w.plan, w.filter, w.strip = p, nil, p.bypassHeaders
 	w.matches, w.keys, w.special = w.matches[:0], w.keys[:0], false
 	w.ignored, w.unknownUnits = w.ignored[:0], 0
 }

@@ -178,3 +178,7 @@ func (o *Outcome) reliefUnix() int64 {
 }
 
 func roundUp(d, unit time.Duration) int64 { return int64((d + unit - 1) / unit) }
+
+// Strip names the policy's bypass headers, in canonical form. Remove them
+// before passing the request on. The caller must not change the slice.
+func (d *Decision) Strip() []string { return d.work.strip }

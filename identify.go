@@ -60,7 +60,6 @@ func (id *identity) observe(p *plan, req *Request, variant []Attribute) error {
 	if req.HTTP == nil && len(id.lent) == 0 {
 		return nil
 	}
-	id.findBypasses(p)
 	if req.HTTP != nil {
 		if err := id.readHTTP(p, req.HTTP); err != nil {
 			return err

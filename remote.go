@@ -10,6 +10,8 @@ import (
 	"io"
 	"log/slog"
 	"net/http"
+	"slices"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -60,6 +62,8 @@ type Remote struct {
 	transport *http.Transport
 	// waiting carries the calls that stand in line, which must not hold up those that free a slot.
 	waiting *http.Transport
+	// bypass holds the bypass headers that the last verdict named.
+	bypass atomic.Pointer[[]string]
 
 	// Each kind of failure has a log of its own, so that bad requests hide no outage.
 	unanswered, rejected failureLog
@@ -112,6 +116,9 @@ func (r *Remote) Decide(ctx context.Context, req *Request, d *Decision) error {
 	if err == nil {
 		d.fill(req, &v, header)
 		d.work.decider = r
+		if known := r.bypass.Load(); known == nil || !slices.Equal(*known, v.Strip) {
+			r.bypass.Store(new(v.Strip))
+		}
 	}
 	if err == nil || errors.Is(err, ErrInvalid) {
 		return err
@@ -122,11 +129,27 @@ func (r *Remote) Decide(ctx context.Context, req *Request, d *Decision) error {
 		r.report(&r.unanswered, "the Weir server gave no verdict", err, "admitting", !closed)
 	}
 	*d = Decision{Allowed: true, Degraded: true}
+	d.work.strip = r.bypassHeaders(req)
 	if closed {
 		d.Allowed, d.Reason, d.RetryAfter = false, StoreError, hintedWait
 		d.work.headers.number("Retry-After", roundUp(hintedWait, time.Second))
 	}
 	return nil
+}
+
+// bypassHeaders is what to strip while the server is away. Before its first verdict, names are all there is to go by.
+func (r *Remote) bypassHeaders(req *Request) (names []string) {
+	if known := r.bypass.Load(); known != nil {
+		return *known
+	}
+	if req.HTTP != nil {
+		for name := range req.HTTP.Header {
+			if strings.Contains(strings.ToLower(name), "bypass") {
+				names = append(names, name)
+			}
+		}
+	}
+	return names
 }
 
 // ReportIdentity tells the server whom the application authenticated. Any failure is an error.

@@ -155,6 +155,26 @@ func TestRemoteFailurePosture(t *testing.T) {
 	}
 }
 
+func TestRemoteStripsBypassHeadersWhileTheServerIsAway(t *testing.T) {
+	served := apiOf(newRig(t, fmt.Sprintf("exempt: [{name: edge, header: x-edge, secret_file: %s}]\nrules: [{name: r, limit: 9/1m}]", tempFile(t, "correct-horse-battery"))))
+	var up atomic.Bool
+	remote := remoteOf(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if up.Load() {
+			served.ServeHTTP(w, r)
+		}
+	}), weir.RemoteOptions{})
+	strip := func(serving bool, req weir.Request) string {
+		var d weir.Decision
+		up.Store(serving)
+		equal(t, "error", remote.Decide(t.Context(), &req, &d), nil)
+		equal(t, "degraded", d.Degraded, !serving)
+		return fmt.Sprint(d.Strip())
+	}
+	equal(t, "before any verdict", strip(false, from("Limit-Bypass", "a", "Accept", "b")), "[Limit-Bypass]")
+	equal(t, "in a verdict", strip(true, from()), "[X-Edge]")
+	equal(t, "remembered", strip(false, from("Limit-Bypass", "a", "X-Edge", "b")), "[X-Edge]")
+}
+
 func TestRemoteKeepsOneTLSConnectionAndSendsItsToken(t *testing.T) {
 	handler := apiOf(newRig(t, "rules: [{name: all, limit: 2/1m}]"))
 	server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {

@@ -20,6 +20,7 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"slices"
 	"strconv"
 	"sync"
 	"time"
@@ -121,7 +122,7 @@ func (i *interceptor) guard(ctx context.Context, method string, handle func(cont
 	if !d.Allowed {
 		return tell(ctx, d)
 	}
-	if names := d.Strip(); len(names) > 0 {
+	if names := d.Strip(); slices.ContainsFunc(names, func(name string) bool { return incoming.Get(name) != nil }) {
 		for _, name := range names {
 			incoming.Delete(name)
 		}

@@ -15,6 +15,7 @@ package weirhttp
 import (
 	"context"
 	"net/http"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -157,7 +158,7 @@ func (m *middleware) serve(w http.ResponseWriter, r *http.Request, next http.Han
 		return
 	}
 	v.request = *r.WithContext(ctx)
-	if names := d.Strip(); len(names) > 0 {
+	if names := d.Strip(); slices.ContainsFunc(names, func(name string) bool { return r.Header[name] != nil }) {
 		v.request.Header = r.Header.Clone()
 		for _, name := range names {
 			delete(v.request.Header, name)

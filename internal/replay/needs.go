@@ -37,7 +37,10 @@ func newNeeds(p *policy.Policy) *needs {
 	for _, f := range slices.Concat(p.Exempt.List, p.Block.List) {
 		attributes(f.Name, nil, f.When)
 		if f.Header != "" {
-			n.add(f.Name, "the header "+f.Header, "header."+f.Header, func(_ *accesslog.Record, d *weir.Decision) bool { return slices.Contains(d.Strip(), f.Header) })
+			n.add(f.Name, "the header "+f.Header, "header."+f.Header, func(line *accesslog.Record, _ *weir.Decision) bool {
+				named := func(a weir.Attribute) bool { return strings.EqualFold(a.Name, f.Header) }
+				return slices.ContainsFunc(line.Headers, named) || slices.ContainsFunc(line.Attributes, named)
+			})
 		}
 	}
 	for _, r := range p.Rules {
