@@ -3,15 +3,12 @@ package weir
 import (
 	"crypto/sha256"
 	"encoding/hex"
-	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/weir/weir/internal/suggest"
 	"github.com/weir/weir/policy"
-	"github.com/weir/weir/quota"
 )
 
 // Control is an operator's change to the policy in force. It is kept in the
@@ -141,7 +138,7 @@ func (p *plan) limitKey(c *Control) error {
 	if err != nil {
 		return err
 	}
-	quotas, err := r.limitsAs(c.Limit)
+	quotas, err := r.Overridden(c.Limit)
 	if err != nil {
 		return err
 	}
@@ -153,31 +150,6 @@ func (p *plan) limitKey(c *Control) error {
 	}
 	r.keyLimits[digest] = r.finite(quotas)
 	return nil
-}
-
-// limitsAs returns the rule's limits with those that text names, between commas and spaces, changed.
-func (r *rule) limitsAs(text string) ([]quota.Quota, error) {
-	if len(r.Limits) == 0 {
-		return nil, errors.New("the rule has no limit to change")
-	}
-	quotas := slices.Clone(r.Limits)
-	for item := range strings.SplitSeq(text, ", ") {
-		q, err := quota.Parse(item)
-		if n, notBare := quota.ParseAmount(item); notBare == nil && len(quotas) == 1 {
-			q, err = quota.Quota{Limit: n, Period: quotas[0].Period}, nil
-		}
-		if err != nil || q.Limit == quota.Unlimited {
-			return nil, err
-		}
-		i := slices.IndexFunc(quotas, func(own quota.Quota) bool { return own.Period == q.Period })
-		if i < 0 {
-			return nil, fmt.Errorf("the key keeps its tally, so the limit must have a period of the rule's, as %s has", quotas[0])
-		}
-		if quotas[i], err = policy.WithLimit(quotas[i], q.Limit); err != nil {
-			return nil, err
-		}
-	}
-	return quotas, nil
 }
 
 func (m *match) takeKeyLimits() {

@@ -83,15 +83,15 @@ func TestBadControlsNameTheCause(t *testing.T) {
 	r := newRig(t, controlled)
 	later := start.Add(time.Hour)
 	for want, c := range map[string]weir.Control{
-		"needs a reason":        {Kind: weir.Shadow, Expires: later},
-		"must expire":           {Kind: weir.Shadow, Reason: "x"},
-		`nearest is "users"`:    {Kind: weir.Shadow, Rule: "user", Reason: "x", Expires: later},
-		"no kind":               {Kind: "off", Reason: "x", Expires: later},
-		"user is empty":         {Kind: weir.KeyLimit, Rule: "users", Limit: "5", Reason: "x", Expires: later},
-		"no attribute":          {Kind: weir.KeyLimit, Rule: "users", Key: weir.Attrs("usr", "a"), Limit: "5", Reason: "x", Expires: later},
-		"a period of the rule":  {Kind: weir.KeyLimit, Rule: "users", Key: weir.Attrs("user", "a"), Limit: "5/1h", Reason: "x", Expires: later},
-		"nothing to add":        {Kind: weir.Emergency, Entries: "rules: []", Reason: "x", Expires: later},
-		"own files can name a ": {Kind: weir.Emergency, Entries: "exempt: [{name: x, header: X, secret_env: HOME}]", Reason: "x", Expires: later},
+		"needs a reason":         {Kind: weir.Shadow, Expires: later},
+		"must expire":            {Kind: weir.Shadow, Reason: "x"},
+		`nearest is "users"`:     {Kind: weir.Shadow, Rule: "user", Reason: "x", Expires: later},
+		"no kind":                {Kind: "off", Reason: "x", Expires: later},
+		"user is empty":          {Kind: weir.KeyLimit, Rule: "users", Limit: "5", Reason: "x", Expires: later},
+		"no attribute":           {Kind: weir.KeyLimit, Rule: "users", Key: weir.Attrs("usr", "a"), Limit: "5", Reason: "x", Expires: later},
+		"the rule's period (1m)": {Kind: weir.KeyLimit, Rule: "users", Key: weir.Attrs("user", "a"), Limit: "5/1h", Reason: "x", Expires: later},
+		"nothing to add":         {Kind: weir.Emergency, Entries: "rules: []", Reason: "x", Expires: later},
+		"own files can name a ":  {Kind: weir.Emergency, Entries: "exempt: [{name: x, header: X, secret_env: HOME}]", Reason: "x", Expires: later},
 	} {
 		if _, err := r.AddControl(t.Context(), c); !errors.Is(err, weir.ErrInvalid) || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
@@ -171,4 +171,14 @@ rules: [{name: users, by: [user], limit: 7/1m}, {name: all, limit: 15/1m}, {name
 		}
 	}
 	equal(t, "the policies differ", differences > 100, true)
+}
+
+func TestAKeysLimitIsReadAsAnOverridesIs(t *testing.T) {
+	r := newRig(t, "rules: [{name: both, by: [ip], limit: [2/1m, {limit: 9/1m, algorithm: sliding_log}]}]")
+	for limit, want := range map[string]string{"5/1m": "in several ways", "5": "a bare number needs", "5/1m, unlimited": "cannot stand beside"} {
+		c := weir.Control{Kind: weir.KeyLimit, Rule: "both", Key: weir.Attrs("ip", "192.0.2.1"), Limit: limit, Reason: "x", Expires: start.Add(time.Hour)}
+		if _, err := r.AddControl(t.Context(), c); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%s: got %v, want %q", limit, err, want)
+		}
+	}
 }

@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"errors"
 	"fmt"
 	"math"
 	"slices"
@@ -95,6 +96,24 @@ func (c *compiler) overrideLimits(at place, spec OverrideSpec, rule []quota.Quot
 		}
 	}
 	return limits
+}
+
+// Overridden returns the rule's limits as an override with this limit would leave
+// them. Several limits stand between commas and spaces, as in "50/1s, 9000/1h".
+func (r *Rule) Overridden(limit string) ([]quota.Quota, error) {
+	if len(r.Limits) == 0 {
+		return nil, errors.New("the rule has no limit to change")
+	}
+	var spec OverrideSpec
+	for item := range strings.SplitSeq(limit, ", ") {
+		spec.Limit = append(spec.Limit, LimitSpec{Limit: item})
+	}
+	c := &compiler{policy: new(Policy)}
+	limits := c.overrideLimits(place{}, spec, r.Limits)
+	if len(c.errors) > 0 {
+		return nil, errors.New(c.errors[0].Message)
+	}
+	return limits, nil
 }
 
 // target finds the limit of the rule that an item of an override gives a new amount.
