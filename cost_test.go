@@ -185,3 +185,10 @@ func TestCallerLimits(t *testing.T) {
 		equal(t, "a negative limit is invalid", errors.Is(err, weir.ErrInvalid), true)
 	})
 }
+
+func TestCancelAfterFinishKeepsAPlainCharge(t *testing.T) {
+	r := newRig(t, "rules: [{name: all, limit: 1/1m}]")
+	d := r.check("")
+	equal(t, "errors", errors.Join(d.Finish(t.Context(), weir.Result{}), d.Cancel(t.Context())), nil)
+	r.admits(0, 1, "")
+}

@@ -24,6 +24,7 @@ func (d *Decision) Holds() bool { return len(d.work.holds) > 0 || d.Ticket != ""
 func (d *Decision) Finish(ctx context.Context, result Result) error {
 	w := &d.work
 	if !d.Holds() {
+		w.ended = true
 		return nil
 	}
 	// Slots come back whatever is wrong with the result.
