@@ -3,7 +3,6 @@ package weir
 import (
 	"context"
 	"slices"
-	"strconv"
 	"time"
 
 	"github.com/weir/weir/policy"
@@ -23,7 +22,7 @@ func newBan(r *rule) *ban {
 	term := store.NewTally(&quota.Quota{}, r.plan.space+r.ID, "", "ban")
 	return &ban{
 		offences: store.NewTally(&b.Offences, r.plan.space+r.ID, "", "offences"),
-		term:     limit{rule: r, quota: &b.Term, tally: term, label: strconv.Quote(r.Name + "/ban"), terms: ";q=0"},
+		term:     limit{rule: r, quota: &b.Term, tally: term, advert: newAdvert(r.Name+"/ban", ";q=0")},
 	}
 }
 

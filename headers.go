@@ -21,41 +21,18 @@ const maxAdvertised = 8
 // rules never show.
 func (d *Decision) EachHeader(set func(name, value string)) {
 	h := d.headers()
-	text, start := string(h.text), 0
-	for _, f := range h.fields {
-		set(f.name, text[start:f.end])
-		start = f.end
+	for i, value := range h.values() {
+		set(h.fields[i].name, value)
 	}
 }
 
 // SetHeaders puts the headers of EachHeader in header.
 func (d *Decision) SetHeaders(header http.Header) {
 	h := d.headers()
-	text, values, start := string(h.text), make([]string, len(h.fields)), 0
-	for i, f := range h.fields {
-		values[i], start = text[start:f.end], f.end
-		header[f.name] = values[i : i+1 : i+1]
+	values := h.values()
+	for i := range values {
+		header[h.fields[i].name] = values[i : i+1 : i+1]
 	}
-}
-
-// headerList keeps all values in one buffer, so that they cost one allocation.
-type headerList struct {
-	text   []byte
-	fields []headerField
-	listed []*Outcome
-}
-
-type headerField struct {
-	name string
-	end  int
-}
-
-// end closes the value that has been appended to text.
-func (h *headerList) end(name string) { h.fields = append(h.fields, headerField{name, len(h.text)}) }
-
-func (h *headerList) number(name string, n int64) {
-	h.text = strconv.AppendInt(h.text, n, 10)
-	h.end(name)
 }
 
 func (d *Decision) headers() *headerList {
@@ -65,8 +42,7 @@ func (d *Decision) headers() *headerList {
 	}
 	h.text, h.fields = h.text[:0], h.fields[:0]
 	if !d.Allowed {
-		h.text = append(h.text, d.Rule...)
-		h.end("Ratelimit-Name")
+		h.add("Ratelimit-Name", d.Rule)
 	}
 	if d.RetryAfter > 0 {
 		h.number("Retry-After", roundUp(d.RetryAfter, time.Second))
@@ -104,30 +80,37 @@ func (h *headerList) ietf(tightest *Outcome, outcomes []Outcome) {
 			h.listed[j] = o
 		}
 	}
-	for _, o := range h.listed {
-		h.item(o, tightest)
-		h.text = append(h.text, o.limit.terms...)
+	text := h.text
+	for i, o := range h.listed {
+		text = append(appendSeparator(text, i), o.limit.advert.policy...)
 	}
-	h.end("Ratelimit-Policy")
-	for _, o := range h.listed {
-		h.item(o, tightest)
-		h.text = strconv.AppendInt(append(h.text, ";r="...), o.Remaining, 10)
+	h.put("Ratelimit-Policy", text)
+	for i, o := range h.listed {
+		text = strconv.AppendInt(append(appendSeparator(text, i), o.limit.advert.remaining...), o.Remaining, 10)
 		if o.Wait != quota.Never {
-			h.text = strconv.AppendInt(append(h.text, ";t="...), roundUp(o.relief(), time.Second), 10)
+			text = strconv.AppendInt(append(text, ";t="...), roundUp(o.relief(), time.Second), 10)
 		}
 	}
-	h.end("Ratelimit")
+	h.put("Ratelimit", text)
 }
 
-func (h *headerList) item(o, first *Outcome) {
-	if o != first {
-		h.text = append(h.text, ", "...)
+func appendSeparator(text []byte, i int) []byte {
+	if i > 0 {
+		return append(text, ", "...)
 	}
-	h.text = append(h.text, o.limit.label...)
+	return text
 }
 
-// advertise writes, for RateLimit-Policy, the name and the terms of q as the rule's limit i.
-func (r *rule) advertise(q *quota.Quota, i int) (label, terms string) {
+// advert is what never changes of a limit in the IETF headers: its item in
+// RateLimit-Policy, and the start of its item in RateLimit.
+type advert struct{ policy, remaining string }
+
+func newAdvert(name, parameters string) advert {
+	return advert{strconv.Quote(name) + parameters, strconv.Quote(name) + ";r="}
+}
+
+// advertise describes q as the rule's limit i.
+func (r *rule) advertise(q *quota.Quota, i int) advert {
 	name, unit, quotas := r.Name, r.plan.Units[r.Unit], r.Limits
 	if len(quotas) > 1 {
 		_, period, _ := strings.Cut(quota.Quota{Period: q.Period, Months: q.Months}.String(), "/")
@@ -136,23 +119,22 @@ func (r *rule) advertise(q *quota.Quota, i int) (label, terms string) {
 			name += "/" + strconv.Itoa(i+1)
 		}
 	}
-	terms = fmt.Sprintf(";q=%d", q.Limit)
+	parameters := fmt.Sprintf(";q=%d", q.Limit)
 	if r.Concurrent() {
-		return strconv.Quote(name), terms + `;qu="concurrent-requests"`
+		return newAdvert(name, parameters+`;qu="concurrent-requests"`)
 	}
 	if unit != policy.Requests {
-		terms += fmt.Sprintf(";qu=%+q", unit)
+		parameters += fmt.Sprintf(";qu=%+q", unit)
 	}
 	if q.Period%time.Second == 0 { // the header has no fractions
-		terms += fmt.Sprintf(";w=%d", q.Period/time.Second)
+		parameters += fmt.Sprintf(";w=%d", q.Period/time.Second)
 	}
-	return strconv.Quote(name), terms
+	return newAdvert(name, parameters)
 }
 
 func (h *headerList) gitLab(o *Outcome) {
 	if !o.Over {
-		h.text = append(h.text, o.Rule.Name...)
-		h.end("Ratelimit-Name")
+		h.add("Ratelimit-Name", o.Rule.Name)
 	}
 	perMinute := math.Ceil(float64(o.Quota.Limit) * float64(time.Minute) / float64(o.Quota.Period))
 	h.number("Ratelimit-Limit", int64(min(perMinute, quota.MaxAmount)))
@@ -160,8 +142,7 @@ func (h *headerList) gitLab(o *Outcome) {
 	h.number("Ratelimit-Remaining", o.Remaining)
 	h.number("Ratelimit-Reset", o.reliefUnix())
 	if o.Over {
-		h.text = time.Unix(o.reliefUnix(), 0).UTC().AppendFormat(h.text, http.TimeFormat)
-		h.end("Ratelimit-Resettime")
+		h.put("Ratelimit-Resettime", time.Unix(o.reliefUnix(), 0).UTC().AppendFormat(h.text, http.TimeFormat))
 	}
 }
 

@@ -89,8 +89,7 @@ type limit struct {
 	quota    *quota.Quota
 	tally    store.Tally
 	counting store.Counting
-	// label and terms are the limit's name and description in the IETF headers.
-	label, terms string
+	advert   advert
 }
 
 func newPlan(base *policy.Policy, controls []Control, old *plan) *plan {
@@ -186,9 +185,7 @@ func (r *rule) newLimit(q *quota.Quota, i int) limit {
 	if r.Counting == policy.PerNode {
 		names = append(names, "per node")
 	}
-	l := limit{rule: r, quota: q, tally: store.NewTally(q, names...), counting: countings[r.Counting]}
-	l.label, l.terms = r.advertise(q, i)
-	return l
+	return limit{rule: r, quota: q, tally: store.NewTally(q, names...), counting: countings[r.Counting], advert: r.advertise(q, i)}
 }
 
 func (p *plan) rulesFor(action string) *policy.RuleSet {

@@ -195,9 +195,8 @@ func (d *Decision) fill(req *Request, v *verdict, header http.Header) {
 	}
 	d.work.strip = v.Strip
 	for name, lines := range header {
-		if h := &d.work.headers; name == "Retry-After" || strings.HasPrefix(strings.TrimPrefix(name, "X-"), "Ratelimit") {
-			h.text = append(h.text, lines[0]...)
-			h.end(name)
+		if name == "Retry-After" || strings.HasPrefix(strings.TrimPrefix(name, "X-"), "Ratelimit") {
+			d.work.headers.add(name, lines[0])
 		}
 	}
 }

@@ -97,3 +97,18 @@ trial true it has no condition; it allows 9/1m to everybody together; in shadow,
 `)
 	r.admits(1, 2, "user=ann")
 }
+
+func TestHeadersStayTrueWhileTheirDecisionIsReused(t *testing.T) {
+	r := newRig(t, "rules: [{name: all, limit: 1000/1m}]")
+	var d weir.Decision
+	headers := make([]http.Header, 300)
+	for i := range headers {
+		equal(t, "error", r.Decide(t.Context(), &weir.Request{}, &d), nil)
+		headers[i] = http.Header{}
+		d.SetHeaders(headers[i])
+		headers[i].Add("Ratelimit", "the application's")
+	}
+	for i, h := range headers {
+		equal(t, "headers", fmt.Sprint(h), fmt.Sprintf(`map[Ratelimit:["all";r=%d;t=60 the application's] Ratelimit-Policy:["all";q=1000;w=60]]`, 999-i))
+	}
+}

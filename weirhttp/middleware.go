@@ -57,7 +57,7 @@ func Pattern(mux *http.ServeMux) func(*http.Request) string {
 // judged again.
 func Middleware(decider weir.Decider, o Options) func(http.Handler) http.Handler {
 	if o.Refuse == nil {
-		o.Refuse = Refuse
+		o.Refuse = func(w http.ResponseWriter, _ *http.Request, d *weir.Decision) { problem.Refusal(d).Write(w) }
 	}
 	m := &middleware{Options: o, decider: decider, key: ending.JudgedBy(decider)}
 	m.engine, _ = decider.(*weir.Engine)
@@ -138,23 +138,23 @@ func (m *middleware) serve(w http.ResponseWriter, r *http.Request, next http.Han
 		problem.Unjudged(err, &v.call.raw).Write(w)
 		return
 	}
-	d.SetHeaders(w.Header())
-	if !d.Allowed {
-		m.observe(r, d)
-		m.Refuse(w, r, d)
-		return
-	}
 	v.reason, v.degraded = d.Reason, d.Degraded
 	var e *ending.Ending
 	ctx := context.Context(v)
-	if d.Holds() || d.NeedsSeat() || m.actionsMayHold() {
+	if d.Allowed && (d.Holds() || d.NeedsSeat() || m.actionsMayHold()) {
 		e = ending.Begin(v)
 		ctx, v.ending, w = e, e, watch(w, r, e)
 		e.Hold(d)
 	}
+	// Only then is the verdict final, as a request that gets no seat is refused after all.
 	stopped := d.Pause(ctx) != nil || e.Sit(d) != nil
-	if m.observe(r, d); stopped {
-		m.turnAway(w, r, d)
+	d.SetHeaders(w.Header())
+	switch m.observe(r, d); {
+	case !d.Allowed:
+		m.Refuse(w, r, d)
+		return
+	case stopped:
+		problem.Interrupted().Write(w)
 		return
 	}
 	v.request = *r.WithContext(ctx)

@@ -8,7 +8,6 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/weir/weir"
@@ -21,35 +20,36 @@ const types = "https://iana.org/assignments/http-problem-types#"
 
 // Problem is the body of a refusal or an error. It never shows a key, or other text from the request.
 type Problem struct {
-	Type     string   `json:"type,omitzero"`
-	Title    string   `json:"title"`
-	Status   int      `json:"status"`
-	Detail   string   `json:"detail"`
-	Violated []string `json:"violated-policies,omitempty"`
+	Status int
+	Detail string
+
+	// kind is the problem's type, among the IETF's.
+	kind, title string
+	violated    []string
 }
 
 // New is a problem that its status describes.
 func New(status int, detail string) Problem {
-	return Problem{Title: http.StatusText(status), Status: status, Detail: detail}
+	return Problem{title: http.StatusText(status), Status: status, Detail: detail}
 }
 
 // Refusal describes a decision that is not Allowed.
 func Refusal(d *weir.Decision) Problem {
-	p := Problem{Type: types + "quota-exceeded", Title: "Quota Exceeded", Status: d.Status(), Detail: Detail(d)}
+	p := Problem{kind: "quota-exceeded", title: "Quota Exceeded", Status: d.Status(), Detail: Detail(d)}
 	switch d.Reason {
 	case weir.Duplicate:
-		p.Type, p.Title = "", http.StatusText(p.Status)
+		p.kind, p.title = "", http.StatusText(p.Status)
 	case weir.Blocked, weir.Banned:
-		p.Type, p.Title = types+"abnormal-usage-detected", "Abnormal Usage Detected"
+		p.kind, p.title = "abnormal-usage-detected", "Abnormal Usage Detected"
 	case weir.StoreError, weir.Overloaded:
-		p.Type, p.Title = types+"temporary-reduced-capacity", "Temporary Reduced Capacity"
+		p.kind, p.title = "temporary-reduced-capacity", "Temporary Reduced Capacity"
 	}
 	if d.Rule != "" {
-		p.Violated = append(p.Violated, d.Rule)
+		p.violated = append(p.violated, d.Rule)
 	}
 	for i := range d.Rules {
-		if o := &d.Rules[i]; o.Over && o.Mode == policy.Enforce && !slices.Contains(p.Violated, o.Rule.Name) {
-			p.Violated = append(p.Violated, o.Rule.Name)
+		if o := &d.Rules[i]; o.Over && o.Mode == policy.Enforce && !slices.Contains(p.violated, o.Rule.Name) {
+			p.violated = append(p.violated, o.Rule.Name)
 		}
 	}
 	return p
@@ -103,14 +103,31 @@ func Unjudged(err error, r *weir.HTTPRequest) Problem {
 
 // Write sends p as the whole response.
 func (p Problem) Write(w http.ResponseWriter) {
-	// With invalid UTF-8 replaced, strings and numbers always marshal.
-	body, _ := json.Marshal(&p, jsontext.AllowInvalidUTF8(true))
-	body = append(body, '\n')
-	header := w.Header()
-	header.Set("Content-Type", "application/problem+json")
-	header.Set("Content-Length", strconv.Itoa(len(body)))
+	body := p.json()
 	// One client's refusal must not be served to another.
-	header.Set("Cache-Control", "no-store")
+	values := []string{"application/problem+json", strconv.Itoa(len(body)), "no-store"}
+	header := w.Header()
+	header["Content-Type"], header["Content-Length"], header["Cache-Control"] = values[0:1:1], values[1:2:2], values[2:]
 	w.WriteHeader(p.Status)
 	_, _ = w.Write(body) // A client that has gone cannot be told.
+}
+
+// json is written by hand because a flood is answered with it. The type and title need no escaping.
+func (p Problem) json() []byte {
+	b := append(make([]byte, 0, 256), '{')
+	if p.kind != "" {
+		b = append(append(append(b, `"type":"`+types...), p.kind...), `",`...)
+	}
+	b = append(append(append(b, `"title":"`...), p.title...), `","status":`...)
+	b = append(strconv.AppendInt(b, int64(p.Status), 10), `,"detail":`...)
+	b, _ = jsontext.AppendQuote(b, p.Detail) // The only error is for invalid UTF-8, which is replaced.
+	before := `,"violated-policies":[`
+	for _, name := range p.violated {
+		b, _ = jsontext.AppendQuote(append(b, before...), name)
+		before = ","
+	}
+	if len(p.violated) > 0 {
+		b = append(b, ']')
+	}
+	return append(b, "}\n"...)
 }
