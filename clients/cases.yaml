@@ -10,7 +10,7 @@
 #   /job          takes, renews, waits for and finishes the slot of the action "job", and lists the answers
 #   /app/ws       a WebSocket that says hello (not in Flask)
 #   /app/fork     makes checks in a parent and its child at once (Flask and Rack)
-#   /app/...      says whether the decision was degraded, and whether it saw X-Bypass
+#   /app/...      says whether the decision was degraded, and whether it saw X-Bypass or X-Edge
 #   /check        passes its body to the plain check call, and returns the decision
 # Its hooks read the headers App-User (authenticate), App-Plan (attributes) and App-Redirect (refuse).
 #
@@ -30,6 +30,7 @@ policy: |
     kind: {query: kind}
   exempt:
     - {name: monitor, header: X-Bypass, secret_env: BYPASS_SECRET}
+    - {name: edge, header: X-Edge, secret_env: BYPASS_SECRET}
   block:
     - {name: probes, when: 'path == "/app/wp-admin"'}
     - {name: accent, when: 'key in ["clé", "banned"] || path == "/app/clé"'}

@@ -16,8 +16,11 @@ import (
 )
 
 var (
-	admittedDegraded = clientStep{Send: "GET /app/x", Status: 200, JSON: map[string]any{"degraded": true}, Sets: map[string]string{"RateLimit": ""}}
-	deniedDegraded   = clientStep{Send: "GET /app/x", Status: 503, JSON: map[string]any{"title": "Temporary Reduced Capacity"}}
+	admittedDegraded = clientStep{
+		Send: "GET /app/x", Headers: []string{"X-Bypass: a secret"}, Status: 200,
+		JSON: map[string]any{"degraded": true, "bypass": false}, Sets: map[string]string{"RateLimit": ""},
+	}
+	deniedDegraded = clientStep{Send: "GET /app/x", Status: 503, JSON: map[string]any{"title": "Temporary Reduced Capacity"}}
 )
 
 func TestClientsInAnOutage(t *testing.T) {
@@ -36,6 +39,7 @@ func TestClientsInAnOutage(t *testing.T) {
 				})
 			})
 			s.Kill()
+			step.Headers = []string{"X-Edge: known only from the last verdict"}
 			eachClientApp(t, apps, "dead", func(t *testing.T, app clientApp, host string) {
 				for range 20 {
 					app.play(t, host, step)

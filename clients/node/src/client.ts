@@ -18,7 +18,7 @@ export interface Check {
   /** Give the verdict and spend nothing. */
   peek?: boolean;
   /** A raw HTTP request, as the HTTP API takes it. */
-  request?: object;
+  request?: { headers?: object; [field: string]: unknown };
   /** How long to stand in line for a slot. */
   waitMs?: number;
   /** Names a job, so that it is not taken for a duplicate of itself. */
@@ -63,6 +63,8 @@ export class Client {
   readonly #outageStatus: number;
   readonly #log: (message: string) => void;
   readonly #quietUntil = new Map<string, number>();
+  /** The bypass headers that the last verdict named. */
+  #bypass?: string[];
 
   constructor({ url = "http://127.0.0.1:8080", token, timeoutMs = 250, onError = "allow", tls, log = console.error, ...unknown }: Options = {}) {
     // A bare URL or a misspelt option would leave the default in force, and admit everything.
@@ -81,8 +83,15 @@ export class Client {
   async check({ waitMs, ...check }: Check = {}): Promise<Decision> {
     const wait = waitMs && Math.ceil(waitMs);
     const reply = await this.#call("/v1/check", { ...check, wait_ms: wait }, wait);
+    const verdict = parse(reply);
+    if (verdict) {
+      this.#bypass = verdict.strip;
+      return verdict;
+    }
+    // Before the first verdict, names are all there is to go by.
+    const strip = this.#bypass ?? Object.keys(check.request?.headers ?? {}).filter((name) => /bypass/i.test(name));
     // A job that waits has a hard cap, so silence never admits it.
-    return parse(reply) ?? this.#failure(reply, wait ? 503 : this.#outageStatus);
+    return { ...this.#failure(reply, wait ? 503 : this.#outageStatus), strip };
   }
 
   /** Settles a ticket, once. It never rejects. */

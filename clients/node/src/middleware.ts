@@ -130,7 +130,7 @@ export function refuse(res: ServerResponse, decision: Decision): void {
   res.end(body);
 }
 
-function describe(req: IncomingMessage & { originalUrl?: string }): object {
+function describe(req: IncomingMessage & { originalUrl?: string }): Check["request"] {
   const headers = { ...req.headersDistinct };
   return { encoding: "latin1", method: req.method, uri: req.originalUrl ?? req.url, peer: peer(req.socket), headers };
 }
@@ -141,6 +141,7 @@ function peer(socket: Socket): string {
 }
 
 function strip(req: IncomingMessage, name: string): void {
+  if (!(name in req.headers)) return;
   delete req.headers[name];
   delete req.headersDistinct[name];
   req.rawHeaders = req.rawHeaders.filter((_, i, lines) => lines[i - (i % 2)]?.toLowerCase() !== name);

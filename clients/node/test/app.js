@@ -49,7 +49,7 @@ site.get("/work", async (req, res) => {
 });
 site.use((req, res) => {
   events.emit("release");
-  const bypass = "x-bypass" in req.headers || "x-bypass" in req.headersDistinct || req.rawHeaders.some((text) => /^x-bypass$/i.test(text));
+  const bypass = [...Object.keys(req.headers), ...Object.keys(req.headersDistinct), ...req.rawHeaders].some((text) => /^x-(bypass|edge)$/i.test(text));
   res.json({ degraded: req.weir.decision.degraded, bypass });
 });
 

@@ -6,10 +6,9 @@ import time
 
 from common import action_options, as_json, client, tell, user
 from flask import Flask, redirect, request
+from weir_client import Hold, WSGIMiddleware
 from werkzeug.middleware.dispatcher import DispatcherMiddleware
 from werkzeug.middleware.proxy_fix import ProxyFix
-
-from weir_client import Hold, WSGIMiddleware
 
 release = threading.Event()
 site, app = Flask("site"), Flask("app")
@@ -72,7 +71,8 @@ def fork():
 @site.errorhandler(404)
 def other(_error):
     release.set()
-    return {"degraded": request.environ["weir.gate"].decision.degraded, "bypass": "X-Bypass" in request.headers}
+    bypass = "X-Bypass" in request.headers or "X-Edge" in request.headers
+    return {"degraded": request.environ["weir.gate"].decision.degraded, "bypass": bypass}
 
 
 @app.post("/check")

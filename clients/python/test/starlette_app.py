@@ -8,7 +8,6 @@ from starlette.datastructures import Headers
 from starlette.middleware import Middleware
 from starlette.responses import JSONResponse, RedirectResponse, Response, StreamingResponse
 from starlette.routing import Mount, Route, WebSocketRoute
-
 from weir_client import ASGIMiddleware, AsyncHold
 
 release = asyncio.Event()
@@ -87,7 +86,7 @@ async def socket(websocket):
 async def other(request):
     release.set()
     degraded = request.scope["weir.gate"].decision.degraded
-    return JSONResponse({"degraded": degraded, "bypass": "X-Bypass" in request.headers})
+    return JSONResponse({"degraded": degraded, "bypass": "X-Bypass" in request.headers or "X-Edge" in request.headers})
 
 
 async def check(request):

@@ -12,7 +12,7 @@ json = ->(value) { [200, { 'content-type' => 'application/json' }.freeze, [JSON.
 
 routes = Hash.new(lambda do |env|
   release.close
-  json.call(degraded: env['weir.gate'].decision.degraded?, bypass: env.key?('HTTP_X_BYPASS'))
+  json.call(degraded: env['weir.gate'].decision.degraded?, bypass: env.key?('HTTP_X_BYPASS') || env.key?('HTTP_X_EDGE'))
 end)
 
 routes['/action'] = lambda do |env|

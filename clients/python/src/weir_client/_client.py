@@ -5,8 +5,9 @@ import logging
 import math
 import ssl
 import time
-from collections.abc import Mapping
-from typing import Literal, TypedDict, Unpack
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Literal, TypedDict, Unpack
 
 from ._decision import Decision, parse
 from ._transport import Reply, Transport
@@ -24,7 +25,7 @@ _log = logging.getLogger("weir")
 class Identity(TypedDict, total=False):
     attributes: Attributes | None
     authenticated: Attributes | None
-    request: Mapping[str, object] | None
+    request: Mapping[str, Any] | None
 
 
 class Check(Identity, total=False):
@@ -74,16 +75,18 @@ class Client:
         self._transport = Transport(url, headers, timeout, tls, self._give_back)
         self._outage_status = 200 if on_error == "allow" else 503
         self._quiet_until: dict[str, float] = {}
+        # The bypass headers that the last verdict named.
+        self._bypass: Sequence[str] | None = None
 
     def check(self, **check: Unpack[Check]) -> Decision:
         """Judge a request, and charge it if it is admitted. A ticket in the decision has to be finished."""
         wait = _wait(check)
-        return self._decision(self._transport.post("/v1/check", _encode(check, wait), wait), wait)
+        return self._decision(check, self._transport.post("/v1/check", _encode(check, wait), wait), wait)
 
     async def acheck(self, **check: Unpack[Check]) -> Decision:
         """check, for asyncio."""
         wait = _wait(check)
-        return self._decision(await self._transport.apost("/v1/check", _encode(check, wait), wait), wait)
+        return self._decision(check, await self._transport.apost("/v1/check", _encode(check, wait), wait), wait)
 
     def finish(self, ticket: str, **result: Unpack[Result]) -> Answer:
         """Settle a ticket, once."""
@@ -117,10 +120,15 @@ class Client:
         if (decision := parse(reply)) and decision.ticket:
             self.finish(decision.ticket)
 
-    def _decision(self, reply: Reply, wait: float) -> Decision:
-        decision = parse(reply)
+    def _decision(self, check: Check, reply: Reply, wait: float) -> Decision:
+        if (verdict := parse(reply)) is not None:
+            self._bypass = verdict.strip
+            return verdict
+        if (strip := self._bypass) is None:
+            # Before the first verdict, names are all there is to go by.
+            strip = [name for name in (check.get("request") or {}).get("headers") or () if "bypass" in name.lower()]
         # A job that waits has a hard cap, so silence never admits it.
-        return self._failure(reply, 503 if wait else self._outage_status) if decision is None else decision
+        return replace(self._failure(reply, 503 if wait else self._outage_status), strip=strip)
 
     def _acknowledge(self, reply: Reply) -> None:
         if reply.status != 204:

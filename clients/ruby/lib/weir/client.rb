@@ -33,8 +33,10 @@ module Weir
 
       fields = { action:, cost:, peek:, wait_ms: (wait * 1000).ceil, holder:, finish:, **identify(**identity) }
       reply = call('/v1/check', fields, wait)
+      verdict = parse(reply)
+      @bypass = verdict.strip if verdict
       # A job that waits has a hard cap, so silence never admits it.
-      parse(reply) || failure(reply, wait.zero? ? @outage_status : 503)
+      verdict || failure(reply, wait.zero? ? @outage_status : 503, bypass_headers(fields[:request]))
     end
 
     # Settles a ticket, once. The answer is :done, :invalid, :unavailable, or :gone for a ticket
@@ -97,7 +99,10 @@ module Weir
       ANSWERS.fetch(reply.status, :unavailable).tap { |name| log(name.to_s, reply) unless name in :done | :gone }
     end
 
-    def failure(reply, outage_status)
+    # Those that the last verdict named. Before the first, names are all there is to go by.
+    def bypass_headers(request) = @bypass || request.to_h[:headers].to_h.keys.map(&:to_s).grep(/bypass/i)
+
+    def failure(reply, outage_status, strip = [])
       case status = reply.status
       in 300..399 | 401 | 403..405 then raise ConfigurationError, "weir: check the token and the URL: #{reply.cause}"
       # What a client can provoke must never earn it the outage's verdict.
@@ -107,7 +112,7 @@ module Weir
         fields = { allowed: status == 200, reason: 'unavailable', degraded: true }
       end
       log(fields[:reason], reply)
-      Decision.new(status, fields)
+      Decision.new(status, fields.merge(strip:))
     end
 
     def log(reason, reply)
