@@ -15,9 +15,7 @@ from typing import Any
 from botocore.exceptions import CapacityNotAvailableError
 from botocore.retries import adaptive, bucket, standard
 
-SERVICE = SimpleNamespace(
-    service_name="test", service_id=SimpleNamespace(hyphenize=lambda: "test")
-)
+SERVICE = SimpleNamespace(service_name="test", service_id=SimpleNamespace(hyphenize=lambda: "test"))
 OPERATION = SimpleNamespace(
     name="Get",
     service_model=SERVICE,
