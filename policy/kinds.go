@@ -16,6 +16,11 @@ func (r *Rule) Concurrent() bool {
 	return len(r.Limits) > 0 && r.Limits[0].Algorithm == quota.Leases
 }
 
+// LimitsRate reports whether the rule charges each request's cost for good, however the request ends.
+func (r *Rule) LimitsRate() bool {
+	return !r.Concurrent() && len(r.Distinct) == 0 && len(r.CountOn) == 0
+}
+
 // Counting says where a rule's tally is kept when the store is shared.
 type Counting uint8
 
