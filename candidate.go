@@ -111,11 +111,3 @@ func (w *workspace) adoptHolds(runs bool, spent []hold) []hold {
 	}
 	return spent
 }
-
-// Policy is the policy that judged the request, which a reload may since have replaced. A Remote's decision has none.
-func (d *Decision) Policy() *policy.Policy {
-	if d.work.plan == nil {
-		return nil
-	}
-	return d.work.plan.Policy
-}

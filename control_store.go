@@ -114,20 +114,20 @@ func (e *Engine) readControls(ctx context.Context) {
 	}
 	e.reading.Lock()
 	defer e.reading.Unlock()
-	controls := slices.Clone(e.controls)
+	controls := e.Controls()
 	if found, version, err := records.List(ctx, controlsTable, e.controlsSeen); err == nil && version != e.controlsSeen {
 		controls, e.controlsSeen = decodeControls(found), version
 	}
 	now := e.now()
 	controls = slices.DeleteFunc(controls, func(c Control) bool { return c.Expires.UnixMicro() <= now })
-	ended, begun := lacking(e.controls, controls), lacking(controls, e.controls)
+	known := e.plan.Load().controls
+	ended, begun := lacking(known, controls), lacking(controls, known)
 	if len(ended)+len(begun) == 0 {
 		return
 	}
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	old := e.plan.Load()
-	e.controls = controls
 	e.plan.Store(newPlan(old.base, controls, old))
 	for _, c := range ended {
 		e.log.Info("a control has ended", "id", c.ID, "kind", c.Kind, "rule", c.Rule)

@@ -54,9 +54,8 @@ type Engine struct {
 	path   string
 	opened watch.Snapshot
 	// mu orders changes of policy, and guards what follows.
-	mu       sync.Mutex
-	reloads  reloads
-	controls []Control
+	mu      sync.Mutex
+	reloads reloads
 	// reading orders reads of the controls, which must not hold mu while the store is slow. It is
 	// taken before mu, and guards the version of their table. Changing controls takes both.
 	reading      sync.Mutex
@@ -89,6 +88,14 @@ func newEngine(p *policy.Policy, o Options, space string) *Engine {
 
 // Policy returns the policy in force, with the entries that controls have added.
 func (e *Engine) Policy() *policy.Policy { return e.plan.Load().Policy }
+
+// now is the time on the store's clock.
+func (e *Engine) now() quota.Time {
+	if k, ok := e.store.(store.Keeper); ok {
+		return k.Now()
+	}
+	return e.plan.Load().clock()
+}
 
 // Check judges req, and charges it if it is admitted. An error wraps ErrInvalid;
 // a failing store is not an error. If the decision Holds something, call its Finish
@@ -175,39 +182,4 @@ func (e *Engine) followUp(ctx context.Context, req *Request, d *Decision) error 
 	d.soften(!req.Peek)
 	d.dropIdleBans()
 	return nil
-}
-
-// workspace is the memory that one decision is worked out in.
-type workspace struct {
-	plan *plan
-	identity
-	// costs is indexed as the policy's units are.
-	costs []amount
-	// filter is the entry that exempts or blocks the request, if one does.
-	filter  *filter
-	matches []match
-	keys    []byte
-	// special says that some match is of a rule that does more than count requests.
-	special bool
-	// unasked says that a per-node limit refused before the store was asked about the others.
-	unasked bool
-	holding
-	rehearsal
-	// ops runs parallel to Decision.Rules, until the idle bans are dropped from those. A ticket's marker comes last.
-	ops                   []store.Op
-	late                  []shadowGroup
-	candidates, overrides []int32
-	headers               headerList
-	unknownAction         bool
-	unknownUnits          int
-	// strip is shared with the plan or the Remote, and never written to.
-	strip []string
-	// shedStatus is that of a refusal for want of a seat.
-	shedStatus int
-}
-
-func (w *workspace) reset(p *plan) {
-	w.plan, w.filter, w.strip = p, nil, p.bypassHeaders
-	w.matches, w.keys, w.special = w.matches[:0], w.keys[:0], false
-	w.ignored, w.unknownUnits = w.ignored[:0], 0
 }

@@ -1,5 +1,7 @@
 package weir
 
+import "github.com/weir/weir/policy"
+
 // KeyBytes tells apart the keys of one rule without the cost of writing them out.
 // It may hold secret values, so hash it and show Key. It is valid until the
 // Decision is used again.
@@ -33,4 +35,12 @@ func (d *Decision) Uncovered() bool {
 		}
 	}
 	return w.plan != nil && w.filter == nil
+}
+
+// Policy is the policy that judged the request, which a reload may since have replaced. A Remote's decision has none.
+func (d *Decision) Policy() *policy.Policy {
+	if d.work.plan == nil {
+		return nil
+	}
+	return d.work.plan.Policy
 }

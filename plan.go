@@ -41,6 +41,7 @@ type plan struct {
 	// headerNames gives the canonical name of each header that the policy reads.
 	headerNames   map[string]string
 	bypassHeaders []string
+	readsQuery    bool
 	// verifiers runs parallel to the policy's Issuers; keySets is by URL.
 	verifiers []*credential.Verifier
 	keySets   map[string]*credential.Remote
@@ -92,8 +93,14 @@ type limit struct {
 	advert   advert
 }
 
+// under returns the plan of another policy, with p's controls.
+func (p *plan) under(base *policy.Policy) *plan { return newPlan(base, p.controls, p) }
+
 func newPlan(base *policy.Policy, controls []Control, old *plan) *plan {
 	controls = slices.Clone(controls)
+	for i := range controls {
+		controls[i].Problem = "" // That was under another policy.
+	}
 	from := addEntries(base, controls)
 	p := &plan{Policy: from, base: base, controls: controls, space: old.space, log: old.log, clock: old.clock, loaded: time.Now(), plain: from.Actions[""], counters: map[counterName]*counters{}}
 	if base == old.base {

@@ -16,21 +16,9 @@ import (
 	"time"
 
 	"github.com/go-json-experiment/json"
-	"golang.org/x/time/rate"
 
 	"github.com/weir/weir/internal/endpoint"
 )
-
-// Decider judges requests: an *Engine in this process, or a *Remote server.
-type Decider interface {
-	// Decide judges req into d, and charges it if it is admitted. It keeps neither.
-	Decide(ctx context.Context, req *Request, d *Decision) error
-	// ReportIdentity compares req.Authenticated with whom the policy would have found.
-	ReportIdentity(ctx context.Context, req *Request) error
-	// Finish settles a ticket, and Renew extends it.
-	Finish(ctx context.Context, ticket string, result Result) error
-	Renew(ctx context.Context, ticket string) error
-}
 
 const (
 	defaultRemoteTimeout = 250 * time.Millisecond
@@ -66,12 +54,7 @@ type Remote struct {
 	bypass atomic.Pointer[[]string]
 
 	// Each kind of failure has a log of its own, so that bad requests hide no outage.
-	unanswered, rejected failureLog
-}
-
-type failureLog struct {
-	count atomic.Uint64
-	often rate.Sometimes
+	unanswered, rejected trouble
 }
 
 // NewRemote returns a client of the server at address: http://HOST:PORT,
@@ -88,7 +71,6 @@ func NewRemote(address string, o RemoteOptions) (*Remote, error) {
 	transport.MaxConnsPerHost = maxRemoteConns
 	o.Timeout, o.Logger = cmp.Or(o.Timeout, defaultRemoteTimeout), cmp.Or(o.Logger, slog.Default())
 	r := &Remote{options: o, address: address, base: base, header: header, transport: transport, waiting: waiting}
-	r.unanswered.often.Interval, r.rejected.often.Interval = time.Minute, time.Minute
 	return r, nil
 }
 
@@ -221,9 +203,8 @@ func (r *Remote) call(ctx context.Context, path string, body []byte, wait time.D
 	return nil, err
 }
 
-func (r *Remote) report(log *failureLog, message string, err error, fields ...any) {
-	failures := log.count.Add(1)
-	log.often.Do(func() {
+func (r *Remote) report(t *trouble, message string, err error, fields ...any) {
+	if failures, speak := t.note(); speak {
 		r.options.Logger.Warn(message, append(fields, "server", r.address, "error", err, "failures", failures)...)
-	})
+	}
 }

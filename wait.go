@@ -43,14 +43,6 @@ type waiter struct {
 	entered []store.Op
 }
 
-// now is the time on the store's clock.
-func (e *Engine) now() quota.Time {
-	if k, ok := e.store.(store.Keeper); ok {
-		return k.Now()
-	}
-	return e.plan.Load().clock()
-}
-
 // arrive is now, but never the same twice.
 func (e *Engine) arrive() quota.Time {
 	for now := e.now(); ; {
