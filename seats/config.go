@@ -26,6 +26,9 @@ type Config struct {
 	Adaptive Adaptive
 	// Levels need at least one that is not exempt. Default: one, named "default".
 	Levels []Level
+	// Shadow starts all work at once. Stats then tells what would have happened,
+	// had each piece of work taken as long as it did.
+	Shadow bool
 }
 
 // Level is a class of work with its own part of the total, and its own queue.
@@ -131,7 +134,7 @@ func (c Config) Check() error {
 // Configure puts c in force. Running work keeps its seats, and counts against the
 // new total. A level keeps its queue and counts by its name; the waiters of one
 // that is gone move to the last level. An adaptive total keeps what it has learnt
-// unless Adaptive changes. On an error nothing changes.
+// unless Adaptive changes, or Shadow ends. On an error nothing changes.
 func (l *Limiter) Configure(c Config) error {
 	if err := c.Check(); err != nil {
 		return err
@@ -171,6 +174,7 @@ func (l *Limiter) Configure(c Config) error {
 			}
 		}
 	}
+	l.setShadow(c.Shadow, now)
 	l.dispatch(now)
 	for _, lv := range l.levels {
 		l.trim(lv, now)
@@ -184,11 +188,13 @@ func (l *Limiter) adopt(c Config) int {
 		l.estimator = nil
 		return c.Total
 	}
-	if l.estimator != nil && c.Adaptive == l.adaptive {
+	// In shadow latency does not answer to the total, so what was learnt of it cannot be trusted.
+	same := l.estimator != nil && c.Adaptive == l.adaptive
+	if same && (c.Shadow || !l.shadow) {
 		return l.total
 	}
 	b := c.Adaptive.bounds()
-	if l.total > 0 && c.Adaptive.Initial == 0 {
+	if same || l.total > 0 && c.Adaptive.Initial == 0 {
 		b.set(float64(l.total))
 	}
 	l.adaptive, l.estimator = c.Adaptive, algorithms[c.Adaptive.Algorithm].start(b)

@@ -12,7 +12,7 @@ import (
 )
 
 func randomConfig(r *rand.Rand) Config {
-	var c Config
+	c := Config{Shadow: r.IntN(4) == 0}
 	if c.Total = r.IntN(12); c.Total == 0 || r.IntN(4) == 0 {
 		c.Total, c.Adaptive = 0, Adaptive{Algorithm: Algorithm(r.IntN(4)), Min: 1, Max: 11}
 	}
@@ -104,6 +104,7 @@ func TestNothingLeaksUnderCancellationPanicsAndReconfiguration(t *testing.T) {
 				l.audit(t)
 			}
 			callers.Wait()
+			time.Sleep(time.Minute) // Stand-ins outlast their work.
 			if l.checkEmpty(t); t.Failed() {
 				t.Fatalf("seed %d", seed)
 			}

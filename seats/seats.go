@@ -15,6 +15,8 @@
 // each flow is served newest first, and stale waiters are refused, except those of
 // flows that ask for no more than an equal part of the level.
 //
+// In Shadow, all work starts at once while the limiter plays out what it would have done.
+//
 // To limit work across several processes, use a policy's concurrency rules.
 package seats
 
@@ -44,6 +46,7 @@ type Limiter struct {
 	blocked bool
 	// claims says that some level may reserve more than it is configured to.
 	claims bool
+	shadow bool
 
 	adaptive  Adaptive
 	estimator estimator // nil for a fixed total
@@ -89,6 +92,8 @@ const (
 type Seat struct {
 	ticket *ticket
 	serial uint64
+	// ended takes the ticket's place for work that, but for Shadow, would be waiting.
+	ended chan<- ending
 }
 
 // Refusal is the error of a request that got no seat.
@@ -140,8 +145,10 @@ type ticket struct {
 	inLevel, inFlow link[ticket]
 	// parked says that a goroutine waits on ready.
 	parked bool
-	ready  chan struct{}
-	timer  *time.Timer
+	// standIn says that the work did not wait for it.
+	standIn bool
+	ready   chan struct{}
+	timer   *time.Timer
 }
 
 type state uint8
@@ -189,10 +196,13 @@ func (l *Limiter) Acquire(ctx context.Context, r Request) (Seat, error) {
 	if t.state != running {
 		l.demand.delayed++
 	}
+	if l.shadow && t.state != running {
+		return l.rehearse(ctx, t, now), nil
+	}
 	if t.state == waiting {
 		l.wait(ctx, t, now)
 	}
-	seat, refusal := Seat{t, t.serial}, t.refusal
+	seat, refusal := Seat{ticket: t, serial: t.serial}, t.refusal
 	if refusal != nil {
 		l.recycle(t)
 	}
@@ -242,6 +252,7 @@ func (l *Limiter) wait(ctx context.Context, t *ticket, now time.Duration) {
 func (s Seat) Release(o Outcome) {
 	t := s.ticket
 	if t == nil {
+		s.tell(o)
 		return
 	}
 	l := t.limiter
@@ -299,7 +310,7 @@ const maxSpare = 1024
 
 func (l *Limiter) recycle(t *ticket) {
 	t.serial++
-	t.level, t.flow, t.refusal = nil, nil, nil
+	t.level, t.flow, t.refusal, t.standIn = nil, nil, nil, false
 	if len(l.spare) < maxSpare {
 		l.spare = append(l.spare, t)
 	}

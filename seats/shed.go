@@ -74,7 +74,11 @@ func (l *Limiter) refuse(t *ticket, cause Cause) {
 	lv := t.level
 	l.unqueue(t)
 	lv.forget(t.flow)
-	lv.refused[cause]++
+	if l.shadow || t.standIn {
+		lv.wouldRefuse[cause]++
+	} else {
+		lv.refused[cause]++
+	}
 	l.demand.refused++
 	soonest := min(max(lv.hold, time.Second), time.Minute)
 	t.refusal = &Refusal{Level: lv.Name, Cause: cause, RetryAfter: soonest + rand.N(3*soonest)}

@@ -11,7 +11,9 @@ type Stats struct {
 	// Total only while work that began under a higher total is still running.
 	Total, InFlight int
 	Adaptive        bool
-	Levels          []LevelStats
+	// Shadow says that these figures are of what would be happening.
+	Shadow bool
+	Levels []LevelStats
 }
 
 // LevelStats is one level at one moment, and its counts since it was first configured.
@@ -26,7 +28,8 @@ type LevelStats struct {
 	Overloaded bool
 
 	Admitted uint64
-	Refused  map[Cause]uint64
+	// WouldRefuse counts the requests that ran only because of Shadow. They are not among the Admitted.
+	Refused, WouldRefuse map[Cause]uint64
 	// Waited is the sum of the admitted requests' waits. WaitedUpTo counts those that waited no longer than each of a few times.
 	Waited     time.Duration
 	WaitedUpTo map[time.Duration]uint64
@@ -38,9 +41,9 @@ var waitBounds = [...]time.Duration{
 }
 
 type counts struct {
-	refused [numCauses]uint64
-	waits   [len(waitBounds) + 1]uint64
-	waited  time.Duration
+	refused, wouldRefuse [numCauses]uint64
+	waits                [len(waitBounds) + 1]uint64
+	waited               time.Duration
 }
 
 func (c *counts) noteWait(wait time.Duration) {
@@ -56,7 +59,7 @@ func (c *counts) noteWait(wait time.Duration) {
 func (l *Limiter) Stats() Stats {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	s := Stats{Total: l.total, InFlight: l.used, Adaptive: l.estimator != nil}
+	s := Stats{Total: l.total, InFlight: l.used, Adaptive: l.estimator != nil, Shadow: l.shadow}
 	unreserved := l.total
 	for _, lv := range l.levels {
 		unreserved -= lv.floor
@@ -65,10 +68,10 @@ func (l *Limiter) Stats() Stats {
 		ls := LevelStats{
 			Name: lv.Name, Exempt: lv.Exempt, Limit: lv.own, Reserved: lv.floor, Max: min(lv.ceiling, lv.floor+unreserved),
 			InFlight: lv.used + lv.exempted, Queued: lv.waiting, Flows: lv.active(), Overloaded: l.now() < lv.overloadedUntil,
-			Refused: map[Cause]uint64{}, Waited: lv.waited, WaitedUpTo: map[time.Duration]uint64{},
+			Refused: map[Cause]uint64{}, WouldRefuse: map[Cause]uint64{}, Waited: lv.waited, WaitedUpTo: map[time.Duration]uint64{},
 		}
 		for cause := range numCauses {
-			ls.Refused[cause] = lv.refused[cause]
+			ls.Refused[cause], ls.WouldRefuse[cause] = lv.refused[cause], lv.wouldRefuse[cause]
 		}
 		for i, n := range lv.waits {
 			if ls.Admitted += n; i < len(waitBounds) {
