@@ -47,6 +47,8 @@ type fleet struct {
 	// cap bounds the bytes that the store holds.
 	cap    int64
 	faults []func()
+	// cutOff, if the store is shared, runs a function while no node can reach it.
+	cutOff func(func())
 	// usage returns the CPU seconds of the store, if it is a process of its own, and its bytes.
 	usage func() (cpu, bytes float64)
 	// strain is a counter of the veteran that shows that the soak had an effect.
@@ -113,6 +115,11 @@ func redisFleet(t *testing.T) *fleet {
 			}
 		}
 	}
+	f.cutOff = func(meanwhile func()) {
+		store.Freeze()
+		defer store.Thaw()
+		meanwhile()
+	}
 	setCap := func(bytes int) func() { return func() { store.Do("CONFIG", "SET", "maxmemory", strconv.Itoa(bytes)) } }
 	f.faults = []func(){
 		outage(store.Freeze, store.Thaw),
@@ -167,7 +174,6 @@ func (f *fleet) replace(n *node, end func()) {
 	defer n.Unlock()
 	end()
 	n.server = testbed.Serve(f.t, n.args...)
-	introduce(f.t, n.server, f.watched)
 }
 
 func (f *fleet) checkStrain() {

@@ -91,39 +91,27 @@ func (l *load) call(dial dialer, batch int, actions []string, goOn func() bool) 
 	}
 }
 
-// limit has some clients spend all that they may, at every node, under each algorithm and a ban.
+// limit has some clients spend all that they may, under each algorithm and a ban.
+// With a shared store only the veteran meets them.
 func limit(t *testing.T, f *fleet, name string) (clients []request) {
 	for i := range 10 {
 		for _, kind := range []string{"window", "bucket", "sliding", "log", "ban"} {
 			clients = append(clients, request{"spent_" + kind, name + strconv.Itoa(i)})
 		}
 	}
-	for _, n := range f.nodes() {
-		c := dialRESP(n.server)
-		// Under a slow store some of these go uncounted, so there are more than the limit.
-		for range 10 {
-			if _, err := c.ask(clients); err != nil {
-				t.Fatal(err)
-			}
+	nodes := f.nodes()
+	if f.cutOff != nil {
+		nodes = []*node{f.veteran}
+	}
+	for _, n := range nodes {
+		for _, r := range clients {
+			testbed.Eventually(t, "an exact refusal", func() bool {
+				var decision struct{ Allowed, Degraded bool }
+				return json.Unmarshal([]byte(n.server.Check(r.json()).Body), &decision) == nil && !decision.Allowed && !decision.Degraded
+			})
 		}
-		_ = c.close()
-		introduce(t, n.server, clients)
 	}
 	return clients
-}
-
-// introduce has a node hear from the store that each client is limited. Until it
-// has, a store that misses its timeout leaves the client a local share, by design.
-func introduce(t *testing.T, s *testbed.Server, clients []request) {
-	for _, r := range clients {
-		var decision struct{ Allowed, Degraded bool }
-		testbed.Eventually(t, "an exact verdict", func() bool {
-			return json.Unmarshal([]byte(s.Check(r.json()).Body), &decision) == nil && !decision.Degraded
-		})
-		if decision.Allowed {
-			t.Errorf("%v was pardoned at %s", r, s.HTTP)
-		}
-	}
 }
 
 func probe(t *testing.T, n *node, clients []request) {

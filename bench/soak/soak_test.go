@@ -17,7 +17,11 @@ import (
 
 var keys = flag.Int64("keys", 300_000, "fresh keys that the node under watch is sent, at least")
 
-const laps = 10
+const (
+	laps = 10
+	// newsTime is how long news of a spent key takes to reach the other nodes.
+	newsTime = 1200 * time.Millisecond
+)
 
 func TestMain(m *testing.M) { testbed.Main(m) }
 
@@ -31,6 +35,7 @@ func soak(t *testing.T, f *fleet) {
 	f.watched = limit(t, f, "watched")
 	// These stay away to the end, so that no use of their keys keeps them from eviction.
 	asleep := limit(t, f, "asleep")
+	time.Sleep(newsTime)
 	l := &load{t: t, fleet: f}
 	samples := []sample{f.sample(0)}
 	for lap := range laps {
@@ -51,9 +56,15 @@ func soak(t *testing.T, f *fleet) {
 		f.restart(f.veteran)
 		f.restart(f.rookie)
 	})
-	for _, n := range f.nodes() {
-		introduce(t, n.server, asleep)
+	wake := func() {
+		for _, n := range f.nodes() {
+			probe(t, n, asleep)
+		}
 	}
+	if f.cutOff != nil {
+		f.cutOff(wake) // of whom neither process has had a request
+	}
+	wake()
 	t.Logf("%d requests and %d probes of limited clients", l.sent.Load(), l.probes.Load())
 	checkFlat(t, f, samples[1:])
 	checkLinear(t, samples)

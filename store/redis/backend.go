@@ -49,7 +49,7 @@ type backend struct {
 	upkeep, workers sync.WaitGroup
 }
 
-var _ guard.Divided = (*backend)(nil)
+var _ guard.Backend = (*backend)(nil)
 
 // session is a client, and what names keys while it is used. It does not change.
 type session struct {
@@ -93,10 +93,13 @@ func (b *backend) sawTime(now quota.Time) { b.origin.Store(now - b.elapsed().Mic
 // Nodes implements guard.Backend.
 func (b *backend) Nodes() int { return int(b.nodes.Load()) }
 
-// Parts implements guard.Divided. Without a Cluster every key is in part 0.
+// Secret implements guard.Backend.
+func (b *backend) Secret() *[32]byte { return b.secret.Load() }
+
+// Parts implements guard.Backend. Without a Cluster every key is in part 0.
 func (b *backend) Parts() int { return tagCount }
 
-// Part implements guard.Divided.
+// Part implements guard.Backend.
 func (b *backend) Part(op *store.Op) int {
 	s := b.session.Load()
 	if s == nil || !s.cluster {
@@ -107,17 +110,7 @@ func (b *backend) Part(op *store.Op) int {
 }
 
 // Ping implements guard.Backend.
-func (b *backend) Ping(ctx context.Context) error {
-	for part := range tagCount {
-		if err := b.PingPart(ctx, part); err != nil || !b.session.Load().cluster {
-			return err
-		}
-	}
-	return nil
-}
-
-// PingPart implements guard.Divided.
-func (b *backend) PingPart(ctx context.Context, part int) error {
+func (b *backend) Ping(ctx context.Context, part int) error {
 	s := b.session.Load()
 	if s == nil {
 		return b.unconnected()
@@ -128,15 +121,31 @@ func (b *backend) PingPart(ctx context.Context, part int) error {
 	if down := b.lanes[part].down.Load(); down != nil {
 		return *down
 	}
-	// Given ctx, the client could overrun it while dialling, or drop a sound connection to meet it.
+	return detach(ctx, func() error { return b.probe(s, part) })
+}
+
+// detach waits for a command until ctx ends. Given ctx, the client could overrun it
+// while dialling, or drop a sound connection to meet it.
+func detach(ctx context.Context, command func() error) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
 	result := make(chan error, 1)
-	go func() { result <- b.probe(s, part) }()
+	go func() { result <- command() }()
 	select {
 	case err := <-result:
 		return err
 	case <-ctx.Done():
 		return ctx.Err()
 	}
+}
+
+// fixedTime is the Clock's, or 0 for a script to take the server's.
+func (b *backend) fixedTime() quota.Time {
+	if b.clock == nil {
+		return 0
+	}
+	return b.clock()
 }
 
 // unconnected is why there was no session a moment ago.

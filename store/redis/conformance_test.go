@@ -49,7 +49,14 @@ func openBare(t testing.TB, url string, opts Options) bare {
 		t.Fatal(err)
 	}
 	t.Cleanup(b.close)
-	testbed.Eventually(t, "a connection", func() bool { return b.Ping(t.Context()) == nil })
+	testbed.Eventually(t, "a connection", func() bool {
+		for part := range b.Parts() {
+			if b.Ping(t.Context(), part) != nil {
+				return false
+			}
+		}
+		return true
+	})
 	return bare{b, t}
 }
 

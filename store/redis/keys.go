@@ -9,6 +9,7 @@ import (
 	"github.com/dchest/siphash"
 
 	"github.com/weir/weir/store"
+	"github.com/weir/weir/store/internal/guard"
 )
 
 const (
@@ -54,17 +55,17 @@ func (n *name) appendTo(key []byte) []byte { return base64.RawURLEncoding.Append
 
 // locate names op's key, and picks its lane from Key alone, so that one user's rules share a call.
 func (s *session) locate(op *store.Op) (n name, lane int) {
-	le := binary.LittleEndian
-	hi, lo := siphash.Hash128(le.Uint64(s.secret[:]), le.Uint64(s.secret[8:]), op.Key)
+	le, hash := binary.LittleEndian, guard.FleetName(&s.secret, op)
+	hi, lo := hash[0], hash[1]
 	if s.cluster {
-		lane = int(lo >> 32 * tagCount >> 32)
+		lane = int((lo ^ op.Tally[1]) >> 32 * tagCount >> 32)
 	}
 	if op.Kind.OnMarker() {
 		memberHi, memberLo := s.hashMember(op)
 		hi, lo = hi^memberHi, lo^memberLo
 	}
-	le.PutUint64(n[:], hi^op.Tally[0])
-	le.PutUint32(n[8:], uint32(lo^op.Tally[1]))
+	le.PutUint64(n[:], hi)
+	le.PutUint32(n[8:], uint32(lo))
 	return n, lane
 }
 

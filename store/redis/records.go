@@ -13,7 +13,6 @@ import (
 
 	"github.com/valkey-io/valkey-go"
 
-	"github.com/weir/weir/quota"
 	"github.com/weir/weir/store"
 )
 
@@ -51,7 +50,7 @@ func (s *Store) List(ctx context.Context, table string, since uint64) ([]store.R
 		return nil, version, nil
 	}
 	// A script would take several times as long to copy the table, and hold up decisions.
-	fields, err := s.backend.ask(ctx, table, func(ctx context.Context, client valkey.Client, key string) valkey.ValkeyResult {
+	fields, err := s.backend.ask(ctx, tableKey(table), func(ctx context.Context, client valkey.Client, key string) valkey.ValkeyResult {
 		return client.Do(ctx, client.B().Hgetall().Key(key).Build())
 	})
 	if err != nil {
@@ -82,13 +81,9 @@ func readTable(reply valkey.ValkeyResult) ([]store.Record, uint64, error) {
 
 // onTable runs lua/records.lua. Versions are drawn here, so that a server that has lost its data repeats none.
 func (b *backend) onTable(ctx context.Context, table, verb string, args ...string) (string, error) {
-	var now quota.Time
-	if b.clock != nil {
-		now = b.clock()
-	}
 	version := max(rand.Uint64(), store.EmptyVersion+1)
-	args = append([]string{verb, strconv.FormatInt(now, 10), strconv.FormatUint(version, 10)}, args...)
-	reply, err := b.ask(ctx, table, func(ctx context.Context, client valkey.Client, key string) valkey.ValkeyResult {
+	args = append([]string{verb, strconv.FormatInt(b.fixedTime(), 10), strconv.FormatUint(version, 10)}, args...)
+	reply, err := b.ask(ctx, tableKey(table), func(ctx context.Context, client valkey.Client, key string) valkey.ValkeyResult {
 		return recordsScript.run(ctx, client, []string{key, key + ":expiry"}, args...)
 	})
 	if err != nil {
@@ -97,37 +92,33 @@ func (b *backend) onTable(ctx context.Context, table, verb string, args ...strin
 	return reply.ToString()
 }
 
-// ask sends a command about a table's key, on the connection that decisions use.
-func (b *backend) ask(ctx context.Context, table string, send func(context.Context, valkey.Client, string) valkey.ValkeyResult) (valkey.ValkeyResult, error) {
+func tableKey(table string) string { return "records:" + url.QueryEscape(table) }
+
+// ask sends a command about a key that is no tally, on the connection that decisions use.
+func (b *backend) ask(ctx context.Context, key string, send func(context.Context, valkey.Client, string) valkey.ValkeyResult) (valkey.ValkeyResult, error) {
 	s, lane := b.session.Load(), 0
 	var reply valkey.ValkeyResult
 	if s == nil {
 		return reply, b.unconnected()
 	}
 	if s.cluster {
-		lane = slotOf(table) % tagCount
+		lane = slotOf(key) % tagCount
 	}
 	if down := b.lanes[lane].down.Load(); down != nil {
 		return reply, *down
 	}
-	if err := ctx.Err(); err != nil {
-		return reply, err
-	}
-	// As in PingPart, the client is not given ctx.
-	replies := make(chan valkey.ValkeyResult, 1)
-	go func() {
+	err := detach(ctx, func() error {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*b.patience)
 		defer cancel()
-		replies <- send(ctx, s.client, s.stem(lane)+"records:"+url.QueryEscape(table))
-	}()
-	select {
-	case reply = <-replies:
-	case <-ctx.Done():
-		return reply, ctx.Err()
-	}
-	if err := reply.Error(); err != nil {
-		b.failed(s, &b.lanes[lane], err)
-		return reply, fmt.Errorf("the store's records: %w", redact(err))
+		reply = send(ctx, s.client, s.stem(lane)+key)
+		if err := reply.Error(); err != nil {
+			b.failed(s, &b.lanes[lane], err)
+			return fmt.Errorf("the store's records: %w", redact(err))
+		}
+		return nil
+	})
+	if err != nil {
+		return valkey.ValkeyResult{}, err
 	}
 	return reply, nil
 }

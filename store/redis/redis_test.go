@@ -252,7 +252,7 @@ func TestLostReplyCountsOnce(t *testing.T) {
 	if err := s.Try(t.Context(), []store.Op{chargeOf(hourly, "ann")}); err == nil || errors.Is(err, guard.ErrNotSent) {
 		t.Errorf("got %v, want an unknown outcome", err)
 	}
-	testbed.Eventually(t, "a new connection", func() bool { return s.Ping(t.Context()) == nil })
+	testbed.Eventually(t, "a new connection", func() bool { return s.Ping(t.Context(), 0) == nil })
 	wantUsed(t, s, "ann", 3)
 }
 

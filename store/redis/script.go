@@ -25,6 +25,7 @@ var sources embed.FS
 var (
 	decideScript  = newScript("quota", "log", "small", "set", "decide")
 	recordsScript = newScript("records")
+	noticesScript = newScript("notices")
 	secretScript  = newScript("secret")
 	nodesScript   = newScript("nodes")
 )

@@ -116,6 +116,10 @@ func number(s string) int64 {
 	return int64(math.Float64frombits(binary.LittleEndian.Uint64([]byte(s[:8]))))
 }
 
+func readState(s string) quota.State {
+	return quota.State{Time: number(s), Used: number(s[8:]), Part: number(s[16:])}
+}
+
 // add appends op. Only an undo has a tail: the values after and before the charge.
 func (c *call) add(op *store.Op, n name, member uint64, m mode, expected quota.Time, tail string) {
 	lone := !c.tied
@@ -171,8 +175,7 @@ func (c *call) read(i int, op *store.Op) (tail string, err error) {
 		return "", errAstray
 	}
 	op.Result = store.Result{
-		State: quota.State{Time: number(value), Used: number(value[8:]), Part: number(value[16:])},
-		Now:   c.now, Fits: verdict&fitsBit != 0, Applied: verdict&appliedBit != 0,
+		State: readState(value), Now: c.now, Fits: verdict&fitsBit != 0, Applied: verdict&appliedBit != 0,
 	}
 	switch s := op.State; {
 	case op.Kind.OnSet():

@@ -6,34 +6,33 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/weir/weir/quota"
 	"github.com/weir/weir/store"
 )
 
-// Backend is a shared store that can fail.
+// Backend is a shared store that can fail. Its keys lie in parts that can fail
+// separately, such as the hash tags of a Cluster.
 type Backend interface {
 	// Try is store.Store.Do that can fail. It returns within Patience(ctx, its
 	// own timeout), and never touches ops afterwards.
 	//
 	// On an error, each op with Result.Degraded set has no result. The others,
-	// which only a Divided backend leaves, stand as their Results say. An error
-	// that is ErrNotSent says that no write of a Degraded op can have landed.
+	// which lie in other parts, stand as their Results say. An error that is
+	// ErrNotSent says that no write of a Degraded op can have landed.
 	Try(ctx context.Context, ops []store.Op) error
-	// Ping returns nil once writes work again. It returns by ctx's deadline.
-	Ping(ctx context.Context) error
-	// Nodes is the number of live nodes last seen, at least 1.
-	Nodes() int
-}
-
-// Divided is a Backend whose keys lie in parts that can fail separately, such as
-// the hash tags of a Cluster. Each part gets a circuit breaker of its own.
-type Divided interface {
-	Backend
 	// Parts is the number of parts. It never changes.
 	Parts() int
 	// Part says where op's key lies, from 0 to Parts()-1.
 	Part(op *store.Op) int
-	// PingPart is Ping for one part, and is called in its place.
-	PingPart(ctx context.Context, part int) error
+	// Ping returns nil once writes to a part work again. It returns by ctx's deadline.
+	Ping(ctx context.Context, part int) error
+	// Nodes is the number of live nodes last seen, at least 1.
+	Nodes() int
+	// Secret is the one on which the nodes agree. What it points to does not change.
+	Secret() *[32]byte
+	// Post puts notices on the board, and reads up to NoticeBatch of those that were
+	// put since the cursor, which is 0 at first. It returns when ctx ends at the latest.
+	Post(ctx context.Context, notices []Notice, cursor quota.Time) (Reading, error)
 }
 
 var (

@@ -25,7 +25,9 @@ const (
 // backend is found out when every caller has a short deadline.
 type breaker struct {
 	ctx      context.Context // ends the probes
-	backend  Divided
+	stop     context.CancelFunc
+	probes   workers
+	backend  Backend
 	timeout  time.Duration
 	circuits []circuit
 	// closed is signalled when a circuit closes.
@@ -36,10 +38,9 @@ type breaker struct {
 	// stray is the latest failure of a call since the last report.
 	stray atomic.Pointer[error]
 
-	mu     sync.Mutex // guards what follows, and the opening and closing of circuits
-	probes sync.WaitGroup
-	log    *slog.Logger
-	cause  error
+	mu    sync.Mutex // guards what follows, and the opening and closing of circuits
+	log   *slog.Logger
+	cause error
 	// began is when the outage did; announced, whether the log's last word is of one.
 	began, warned time.Time
 	announced     bool
@@ -51,21 +52,11 @@ type circuit struct {
 	failing atomic.Bool
 }
 
-// whole is a backend of one part.
-type whole struct{ Backend }
-
-func (whole) Parts() int                                  { return 1 }
-func (whole) Part(*store.Op) int                          { return 0 }
-func (w whole) PingPart(ctx context.Context, _ int) error { return w.Ping(ctx) }
-
-func newBreaker(ctx context.Context, backend Backend, timeout time.Duration, log *slog.Logger) *breaker {
-	divided, ok := backend.(Divided)
-	if !ok {
-		divided = whole{backend}
-	}
+func newBreaker(backend Backend, timeout time.Duration, log *slog.Logger) *breaker {
+	ctx, stop := context.WithCancel(context.Background())
 	return &breaker{
-		ctx: ctx, backend: divided, timeout: timeout, log: log,
-		circuits: make([]circuit, divided.Parts()), closed: make(chan struct{}, 1),
+		ctx: ctx, stop: stop, backend: backend, timeout: timeout, log: log,
+		circuits: make([]circuit, backend.Parts()), closed: make(chan struct{}, 1),
 	}
 }
 
@@ -112,16 +103,11 @@ func (b *breaker) openAll(cause error) {
 // watch starts the part's probe, unless it runs.
 func (b *breaker) watch(part int) {
 	c := &b.circuits[part]
-	if c.probing.Load() {
-		return
-	}
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if b.ctx.Err() != nil || c.probing.Swap(true) {
+	if c.probing.Load() || c.probing.Swap(true) {
 		return
 	}
 	b.probing.Add(1)
-	b.probes.Go(func() {
+	b.probes.spawn(func() {
 		b.probe(part)
 		b.probing.Add(-1)
 		c.probing.Store(false)
@@ -152,7 +138,7 @@ func (b *breaker) probe(part int) {
 func (b *breaker) ping(part int, timeout time.Duration) error {
 	ctx, cancel := context.WithTimeout(b.ctx, timeout)
 	defer cancel()
-	return b.backend.PingPart(ctx, part)
+	return b.backend.Ping(ctx, part)
 }
 
 // set opens a closed circuit for a cause, or closes an open one for nil.
@@ -195,10 +181,8 @@ func (b *breaker) grumble() {
 	}
 }
 
-// wait returns once the probes have ended, after ctx has.
-func (b *breaker) wait() {
-	b.mu.Lock() // a watch that saw ctx alive has now started its probe
-	probes := &b.probes
-	b.mu.Unlock()
-	probes.Wait()
+// close ends the probes.
+func (b *breaker) close() {
+	b.stop()
+	b.probes.wait()
 }

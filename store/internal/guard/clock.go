@@ -30,15 +30,20 @@ func (c *clock) start(custom func() quota.Time) {
 // shared is the time on the backend's clock.
 func (c *clock) shared() quota.Time { return c.own() + c.offset.Load() }
 
-// follow moves the offset no further than it must to agree with a result, so
-// that a slow reply does not undo what quick ones have shown.
+// see moves the offset no further than it must to agree with the backend's time
+// in a reply, so that a slow reply does not undo what quick ones have shown.
+func (c *clock) see(now quota.Time, trip roundTrip) {
+	old := c.offset.Load()
+	if offset := min(max(old, now-trip.got), now-trip.sent); offset != old {
+		c.offset.Store(offset)
+	}
+}
+
+// follow sees the time in the results of a call.
 func (c *clock) follow(ops []store.Op, trip roundTrip) {
 	for i := range ops {
 		if op := &ops[i]; !op.Degraded && op.At == 0 {
-			old := c.offset.Load()
-			if offset := min(max(old, op.Now-trip.got), op.Now-trip.sent); offset != old {
-				c.offset.Store(offset)
-			}
+			c.see(op.Now, trip)
 			return
 		}
 	}

@@ -5,8 +5,8 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"hash/maphash"
 	"math"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -31,8 +31,7 @@ const (
 type family uint8
 
 const (
-	// membership is a lease taken here, which waits for its next Renew; or a
-	// distinct value or a Release, which is to be sent.
+	// membership is a lease taken here, a distinct value or a Release.
 	membership family = iota
 	// issued is a marker that this node alone holds.
 	issued
@@ -54,10 +53,14 @@ type errand struct {
 	due, until quota.Time
 	// remote says that the backend may have the member too.
 	remote bool
-	// sending says that a marker is on its way to the backend; retried, that a settlement has been sent before.
+	// sending says that a marker is on its way to the backend; retried, that a settlement or a lease has been turned down.
 	sending, retried bool
 	// chasing says that a Release follows an Acquire that got no answer, and may overtake it.
 	chasing bool
+}
+
+func (e *errand) isLease() bool {
+	return e != nil && e.ops[0].Kind == store.Acquire && e.ops[0].Quota.Algorithm == quota.Leases
 }
 
 func (e *errand) bytes() (n int64) {
@@ -79,13 +82,7 @@ type errands struct {
 	lost int64
 }
 
-func (n namer) errand(f family, op *store.Op) errandName {
-	name := n.of(op)
-	for i := range name {
-		name[i] = maphash.Comparable(n[i], [2]uint64{name[i], maphash.Bytes(n[i], op.Member)})
-	}
-	return errandName{name, f}
-}
+func (n namer) errand(f family, op *store.Op) errandName { return errandName{n.ofMember(op), f} }
 
 // newErrand copies ops, for as long as the first one's period.
 func (s *Store) newErrand(f family, now quota.Time, ops ...store.Op) *errand {
@@ -135,7 +132,8 @@ func (es *errands) remove(e *errand) {
 	es.size.Add(-1)
 }
 
-// take returns errands that are due and can be sent, a batch at most. Markers stay, as being sent.
+// take returns errands that are due and can be sent, a batch at most. Markers
+// stay, as being sent. Leases stay too and can change, so they are copied.
 func (es *errands) take(now quota.Time, reachable func(*store.Op) bool) (due []*errand) {
 	es.mu.Lock()
 	defer es.mu.Unlock()
@@ -153,6 +151,9 @@ func (es *errands) take(now quota.Time, reachable func(*store.Op) bool) (due []*
 			next = min(next, e.due, e.until)
 		case e.name.family == issued:
 			e.sending, due = true, append(due, e)
+		case e.isLease():
+			e.remote, e.due = true, now+second
+			next, due = min(next, e.due), append(due, &errand{name: e.name, ops: slices.Clone(e.ops), until: e.until})
 		default:
 			es.remove(e)
 			due = append(due, e)
@@ -162,6 +163,17 @@ func (es *errands) take(now quota.Time, reachable func(*store.Op) bool) (due []*
 		es.all = nil // a map never shrinks
 	}
 	return due
+}
+
+func (es *errands) hasAny(like func(*errand) bool) bool {
+	es.mu.Lock()
+	defer es.mu.Unlock()
+	for _, e := range es.all {
+		if like(e) {
+			return true
+		}
+	}
+	return false
 }
 
 func (es *errands) counts() (held, lost int64) {
@@ -209,8 +221,8 @@ func (s *Store) run(ctx context.Context, e *errand) bool {
 		op.Quota = &quota.Quota{Algorithm: quota.Leases, Period: max(time.Duration(e.until-now)*time.Microsecond, quota.MinPeriod)}
 	}
 	err := s.try(ctx, ops, s.clock.own())
-	unsent := errors.Is(err, ErrNotSent)
-	if e.name.family == issued {
+	switch unsent := errors.Is(err, ErrNotSent); {
+	case e.name.family == issued:
 		// A marker that may have arrived must not be here as well.
 		s.errands.update(e.name, now, func(kept *errand) *errand {
 			if e.sending = false; kept == e && !unsent {
@@ -218,9 +230,21 @@ func (s *Store) run(ctx context.Context, e *errand) bool {
 			}
 			return kept
 		})
-	} else if unsent {
+	case e.isLease():
+		s.errands.update(e.name, now, func(kept *errand) *errand {
+			switch {
+			case !kept.isLease() || kept.due == never: // it is being released
+			case op.Applied && kept.until == e.until: // and not renewed meanwhile
+				s.freeShare(op)
+				return nil
+			default:
+				kept.retried = err == nil
+			}
+			return kept
+		})
+	case unsent:
 		s.errands.file(e, now)
-	} else if e.chasing && (err != nil || !op.Fits) {
+	case e.chasing && (err != nil || !op.Fits):
 		e.due, e.chasing = now+handOverTime, false
 		s.errands.file(e, now)
 	}

@@ -25,7 +25,9 @@ type role struct {
 	unsent bool
 	// spent says that it is known not to fit, in the state that its Result holds.
 	spent bool
+	// share is what is left of this node's, beside the leases that it held before.
 	share quota.Quota
+	held  holding
 }
 
 func (s *Store) newFallback(ops []store.Op) fallback {
@@ -160,7 +162,9 @@ func (f *fallback) finish() {
 
 // adopt completes op from its twin in the local store, and books what it used.
 func (f *fallback) adopt(op *store.Op, r *role, twin *store.Op, raised store.Flags) {
-	twin.Fits = twin.Fits || !asks(op)
+	if twin.Fits = twin.Fits || !asks(op); r.held != (holding{}) {
+		r.held.widen(twin, shareOf(op.Quota, f.nodes))
+	}
 	state, q := restate(twin, op.Quota, f.nodes), op.Quota
 	if !r.spent || q.Wait(state, twin.Now, op.Cost) > q.Wait(op.State, op.Now, op.Cost) {
 		op.State, op.Now = state, twin.Now

@@ -9,6 +9,8 @@
 // What the Local posture admits is written to a ledger, and added to the backend
 // in the background. An operation that may have reached the backend never is.
 // Sets and markers have errands for that: see docs/outages.md for what they promise.
+// A node's share leaves out the leases that it holds, and the keys that it or, by
+// their notices, other nodes have seen spent.
 //
 // Before all that, a node judges by itself the operations that are PerNode, and
 // the Leased ones that it holds a chunk for: see docs/leased.md.
@@ -19,8 +21,6 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -79,30 +79,41 @@ type Store struct {
 	local   *memory.Store
 	ledger  ledger
 	errands errands
+	holders holders
 	perNode *memory.Store
 	leases  leases
 
 	degraded, recalled atomic.Int64
 
+	// cursor is how far the board has been read, by one goroutine at a time.
+	cursor quota.Time
+
+	// life ends the workers.
+	life    context.Context
 	stop    context.CancelFunc
-	tending sync.WaitGroup
+	workers workers
 }
 
 var _ store.Store = (*Store)(nil)
 
-// New guards backend. Close the result before the backend.
+// New guards backend, and first reads which keys the fleet knows to be spent. Close the result before the backend.
 func New(backend Backend, opts Options) *Store {
-	ctx, stop := context.WithCancel(context.Background())
-	s := &Store{backend: backend, names: newNamer(), stop: stop}
+	s := &Store{backend: backend, names: newNamer()}
+	s.life, s.stop = context.WithCancel(context.Background())
 	s.clock.start(opts.Clock)
-	s.known.names = s.names
+	s.known.backend, s.holders.names = backend, s.names
 	s.local = memory.New(memory.Options{MaxBytes: localBytes, Clock: s.clock.shared})
 	s.perNode = memory.New(memory.Options{MaxBytes: localBytes, Clock: s.clock.shared})
-	s.breaker = newBreaker(ctx, backend, cmp.Or(opts.Timeout, defaultTimeout), cmp.Or(opts.Logger, slog.Default()))
+	s.breaker = newBreaker(backend, cmp.Or(opts.Timeout, defaultTimeout), cmp.Or(opts.Logger, slog.Default()))
 	if opts.Down != nil {
 		s.breaker.openAll(opts.Down)
+	} else {
+		ctx, cancel := context.WithTimeout(s.life, catchUpTime)
+		defer cancel()
+		_ = s.swapNotices(ctx, nil) // or else the next tick does
 	}
-	s.tending.Go(func() { s.tend(ctx) })
+	s.workers.spawn(s.tend)
+	s.workers.spawn(s.tendNotices)
 	return s
 }
 
@@ -130,7 +141,14 @@ func (s *Store) doExact(ctx context.Context, ops []store.Op, now quota.Time) {
 }
 
 func (s *Store) dispatch(ctx context.Context, ops []store.Op, now quota.Time) {
-	if s.errands.size.Load() > 0 && slices.ContainsFunc(ops, func(op store.Op) bool { return !op.Kind.OnCounter() }) {
+	members := false
+	for i := range ops {
+		op := &ops[i]
+		if members = members || !op.Kind.OnCounter(); op.Kind == store.Release {
+			s.holders.drop(op)
+		}
+	}
+	if members && s.errands.size.Load() > 0 {
 		s.carryWithErrands(ctx, ops, now)
 		return
 	}
@@ -155,12 +173,32 @@ func (s *Store) try(ctx context.Context, ops []store.Op, now quota.Time) error {
 	trip := roundTrip{sent: now, got: s.clock.own()}
 	s.clock.follow(ops, trip)
 	s.known.observe(ops, trip, version)
+	for i := range ops {
+		if op := &ops[i]; onLease(op) && !op.Degraded {
+			s.holders.observe(op)
+		}
+	}
 	s.breaker.note(ops, err)
 	return err
 }
 
-// tend does the background work until ctx ends.
-func (s *Store) tend(ctx context.Context) {
+// every calls f at intervals until the store closes.
+func (s *Store) every(interval time.Duration, f func()) {
+	ticks := time.NewTicker(interval)
+	defer ticks.Stop()
+	for {
+		select {
+		case <-s.life.Done():
+			return
+		case <-ticks.C:
+			f()
+		}
+	}
+}
+
+// tend repays, sweeps and logs until the store closes.
+func (s *Store) tend() {
+	ctx := s.life
 	ticks, sweeps := time.NewTicker(tick), time.NewTicker(logEvery)
 	defer ticks.Stop()
 	defer sweeps.Stop()
@@ -170,6 +208,7 @@ func (s *Store) tend(ctx context.Context) {
 			return
 		case <-sweeps.C:
 			s.known.sweep(s.clock.own())
+			s.holders.sweep(s.clock.shared())
 			s.local.Sweep()
 			s.perNode.Sweep()
 			s.breaker.grumble()
@@ -195,17 +234,4 @@ func (s *Store) Stats() Stats {
 	held, lost := s.errands.counts()
 	stats.Owed, stats.Lost = stats.Owed+held, stats.Lost+lost
 	return stats
-}
-
-// Close stops the background work, after spending up to a second on what is
-// still owed or leased. It does not close the backend.
-func (s *Store) Close() {
-	s.stop()
-	s.tending.Wait()
-	s.closeLeases()
-	s.breaker.wait()
-	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
-	defer cancel()
-	s.retire(ctx, true)
-	s.repay(ctx)
 }

@@ -31,6 +31,9 @@ type faulty struct {
 	nodes   int
 	latency time.Duration // each way
 	calls   atomic.Int64
+
+	mu    sync.Mutex
+	board []Notice
 }
 
 func (f *faulty) Nodes() int { return f.nodes }
@@ -43,9 +46,25 @@ func (f *faulty) Part(op *store.Op) int {
 	return 0
 }
 
-func (f *faulty) Ping(ctx context.Context) error { return f.PingPart(ctx, 0) }
+func (f *faulty) Secret() *[32]byte { return &fleetSecret }
 
-func (f *faulty) PingPart(ctx context.Context, part int) error {
+var fleetSecret = [32]byte{1}
+
+// Post keeps every notice, in part 0.
+func (f *faulty) Post(ctx context.Context, notices []Notice, cursor quota.Time) (Reading, error) {
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	if err := f.Ping(ctx, 0); err != nil {
+		return Reading{}, err
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.board = append(f.board, notices...)
+	end := min(cursor+NoticeBatch, int64(len(f.board)))
+	return Reading{Notices: f.board[cursor:end], Cursor: end, Now: f.Now()}, nil
+}
+
+func (f *faulty) Ping(ctx context.Context, part int) error {
 	switch f.health[part].Load() {
 	case well:
 		return nil
@@ -133,6 +152,14 @@ func simulate(t *testing.T, test func(*rig)) {
 		r.do(as(store.Peek, charge(minutely, "first")))
 		test(r)
 	})
+}
+
+// join starts another node.
+func (r *rig) join() *rig {
+	other := &rig{t: r.t, backend: r.backend}
+	other.Store = New(r.backend, Options{Logger: slog.New(slog.NewTextHandler(&other.log, nil))})
+	r.t.Cleanup(other.Close)
+	return other
 }
 
 var minutely = quota.MustParse("30/1m")

@@ -44,10 +44,6 @@ type leases struct {
 	shards [leaseShards]leaseShard
 	// begun starts the goroutine that retires chunks, which other stores do without.
 	begun sync.Once
-	// mu orders the start of background work and Close.
-	mu      sync.Mutex
-	closed  bool
-	workers sync.WaitGroup
 
 	calls, chunks, taken, returned, lapsed atomic.Int64
 }
@@ -92,16 +88,6 @@ func (sh *leaseShard) find(n name, op *store.Op, now quota.Time) *budget {
 	return b
 }
 
-// spawn runs f in the background, unless the store is closed.
-func (t *leases) spawn(f func()) bool {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if !t.closed {
-		t.workers.Go(f)
-	}
-	return !t.closed
-}
-
 // draw is how a lease dealt with an operation.
 type draw struct {
 	budget *budget
@@ -119,7 +105,7 @@ func (s *Store) draw(op *store.Op, now quota.Time, first, alone bool) (d draw) {
 	if op.Kind != store.Charge && op.Kind != store.Peek || op.At != 0 || op.Cost > op.Quota.Capacity() {
 		return d
 	}
-	s.leases.begun.Do(func() { s.leases.spawn(s.tendLeases) })
+	s.leases.begun.Do(func() { s.workers.spawn(s.tendLeases) })
 	n := s.names.of(op)
 	sh := s.leases.shardOf(n)
 	sh.Lock()
@@ -139,7 +125,7 @@ func (s *Store) draw(op *store.Op, now quota.Time, first, alone bool) (d draw) {
 	if d.answered && held > b.low || op.Kind != store.Charge || now < b.dry || !b.busy(now) {
 		return d
 	}
-	if b.refilled == nil && !s.breaker.isOpen(op) && s.leases.spawn(func() { s.refill(b) }) {
+	if b.refilled == nil && !s.breaker.isOpen(op) && s.workers.spawn(func() { s.refill(b) }) {
 		b.refilled = make(chan struct{})
 	}
 	if !d.answered {
@@ -207,18 +193,7 @@ func (s *Store) conclude(op *store.Op, d *draw, raised store.Flags, now quota.Ti
 	}
 }
 
-func (s *Store) tendLeases() {
-	ticks := time.NewTicker(retireEvery)
-	defer ticks.Stop()
-	for {
-		select {
-		case <-s.breaker.ctx.Done():
-			return
-		case <-ticks.C:
-			s.retire(s.breaker.ctx, false)
-		}
-	}
-}
+func (s *Store) tendLeases() { s.every(retireEvery, func() { s.retire(s.life, false) }) }
 
 // retire returns what is left of the chunks that have ended, or of all, and closes the idle leases.
 // It stops, between shards, once ctx has ended.
@@ -272,14 +247,6 @@ func (s *Store) giveBack(refunds []store.Op, latest quota.Time) {
 			}
 		}
 	}
-}
-
-// closeLeases waits for the takes in flight. None follows.
-func (s *Store) closeLeases() {
-	s.leases.mu.Lock()
-	s.leases.closed = true
-	s.leases.mu.Unlock()
-	s.leases.workers.Wait()
 }
 
 func (t *leases) stats() LeaseStats {

@@ -224,6 +224,13 @@ func (l *ledger) settle(d *debt, f fate) {
 	}
 }
 
+// hasDue reports whether a debt may be due.
+func (l *ledger) hasDue(now quota.Time) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return len(l.debts) > 0 && now >= l.next
+}
+
 func (l *ledger) counts() (owed, lost int64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()

@@ -38,7 +38,10 @@ func (f *fallback) takeOverMember(op *store.Op, r *role) {
 	if op.Kind.OnMarker() {
 		op.State = quota.State{}
 	}
-	r.local = r.local && op.Kind.OnSet() && op.Kind != store.Grant
+	if r.local = r.local && op.Kind.OnSet() && op.Kind != store.Grant; onLease(op) {
+		r.held = f.holders.of(op, f.now)
+		r.held.narrow(&r.share)
+	}
 }
 
 // asks reports whether a share's verdict on op counts. It knows only the members that this node admitted.
@@ -71,23 +74,22 @@ func (f *fallback) finishMember(op *store.Op, r *role) {
 	}
 }
 
-func (e *errand) isLease() bool { return e != nil && e.name.family == membership && e.due == never }
-
-// admit notes a lease, to be adopted when it is renewed, or a distinct value, to be added afterwards.
+// admit notes a lease or a distinct value, to be added afterwards.
 func (f *fallback) admit(op *store.Op, r *role) {
 	e := f.newErrand(membership, f.now, *op)
-	switch e.ops[0].Kind = store.Acquire; {
+	e.remote = !r.unsent
+	switch e.ops[0].Kind, e.ops[0].At = store.Acquire, 0; {
 	case !op.Applied: // Nobody holds it, so nobody will renew or release it.
 		return
 	case op.Quota.Algorithm == quota.Leases:
-		e.due = never
+		e.remote = f.holders.drop(op) || e.remote // from now on the share counts it
 	case !r.local || !r.unsent:
 		return
 	case op.Quota.Algorithm == quota.FixedWindow:
 		e.until = op.State.Time - f.breaker.timeout.Microseconds()
 	}
 	f.errands.update(e.name, f.now, func(old *errand) *errand {
-		e.remote = !r.unsent || old != nil && old.remote
+		e.remote = e.remote || old != nil && old.remote
 		return e
 	})
 }
@@ -96,6 +98,7 @@ func (f *fallback) admit(op *store.Op, r *role) {
 func (f *fallback) release(op *store.Op) {
 	e := f.newErrand(membership, f.now, *op)
 	e.ops[0].Kind, e.remote = store.Release, true
+	f.holders.drop(op)
 	f.errands.update(e.name, f.now, func(old *errand) *errand {
 		if old.isLease() && !old.remote {
 			return nil
@@ -156,8 +159,12 @@ func (s *Store) dropLocal(op *store.Op) {
 		return nil
 	})
 	if held {
-		s.local.One(&store.Op{Kind: store.Release, Tally: op.Tally, Key: op.Key, Member: op.Member, Quota: op.Quota})
+		s.freeShare(op)
 	}
+}
+
+func (s *Store) freeShare(op *store.Op) {
+	s.local.One(&store.Op{Kind: store.Release, Tally: op.Tally, Key: op.Key, Member: op.Member, Quota: op.Quota})
 }
 
 // carryWithErrands is carry for a call that may name a lease or a marker that only this node holds.
@@ -179,9 +186,13 @@ func (s *Store) carryWithErrands(ctx context.Context, ops []store.Op, own quota.
 				}
 				return nil
 			})
-		case store.Renew:
+		case store.Renew, store.Release:
 			s.errands.update(s.names.errand(membership, &op), now, func(e *errand) *errand {
-				if e.isLease() && !s.breaker.isOpen(&op) {
+				switch {
+				case !e.isLease():
+				case op.Kind == store.Release:
+					e.due = never // or its hand-over could follow the release
+				case !s.breaker.isOpen(&op):
 					op.Kind = store.Acquire
 				}
 				return e

@@ -1,6 +1,7 @@
 package guard
 
 import (
+	"crypto/rand"
 	"strconv"
 	"testing"
 	"time"
@@ -50,12 +51,13 @@ func (r *rig) fail(parts ...int) {
 func TestLeasesInAnOutage(t *testing.T) {
 	simulate(t, func(r *rig) {
 		r.call(lease(store.Acquire, "old"))
-		r.call(lease(store.Acquire, "done"))
+		r.elsewhere(lease(store.Acquire, "done"))
+		r.backend.nodes = 2
 		r.fail(0, 1)
 		for i, fits := range []bool{true, true, false} {
 			want(r, "a lease of the share", r.do(lease(store.Acquire, strconv.Itoa(i))).Fits, fits)
 		}
-		want(r, "the wait", waitOf(r.do(lease(store.Acquire, "2"))), time.Minute)
+		want(r, "the wait", waitOf(r.do(lease(store.Acquire, "2"))), time.Minute-time.Second)
 		r.call(lease(store.Release, "1"))
 		want(r, "a freed slot", r.do(lease(store.Acquire, "2")).Applied, true)
 		want(r, "a lease in a refused call", r.call(lease(store.Acquire, "2"), costing(99, charge(minutely, "ann")))[0].Applied, false)
@@ -70,21 +72,97 @@ func TestLeasesInAnOutage(t *testing.T) {
 		r.call(lease(store.Release, "done"))
 
 		r.heal()
-		want(r, "holders after the release is delivered", r.holders(), 1)
-		for i := range 4 {
-			r.elsewhere(lease(store.Acquire, "other"+strconv.Itoa(i)))
+		want(r, "holders and owed afterwards", [2]int64{r.holders(), r.Stats().Owed}, [2]int64{3, 0})
+		for member, fits := range map[string]bool{"0": true, "1": false, "2": true, "old": true} {
+			op := r.do(lease(store.Renew, member))
+			want(r, "renewal of "+member, [2]bool{op.Fits, op.Degraded}, [2]bool{fits, false})
 		}
-		for _, c := range []struct {
-			member string
-			fits   bool
-		}{{"1", false}, {"0", true}, {"2", false}, {"0", true}, {"old", true}} {
-			op := r.do(lease(store.Renew, c.member))
-			want(r, "renewal of "+c.member, [2]bool{op.Fits, op.Degraded}, [2]bool{c.fits, false})
-		}
-		want(r, "owed", r.Stats().Owed, 0)
+		r.call(lease(store.Release, "0"))
 		r.fail(0, 1)
-		want(r, "the share in the next outage", r.do(lease(store.Probe, "")).State.Used, 0)
+		want(r, "leases in the next outage", r.leases(5), 1)
 	})
+}
+
+// leases asks for so many new ones, and counts those that it gets.
+func (r *rig) leases(n int) (got int) {
+	for range n {
+		got += r.admitted(1, lease(store.Acquire, rand.Text()))
+	}
+	return got
+}
+
+func TestLeaseOfAnOutageWaitsForRoom(t *testing.T) {
+	simulate(t, func(r *rig) {
+		for i := range 6 {
+			r.elsewhere(lease(store.Acquire, strconv.Itoa(i)))
+		}
+		r.fail(0)
+		r.call(lease(store.Acquire, "lost"))
+		r.call(lease(store.Acquire, "patient"))
+		r.heal()
+		want(r, "a renewal with no room", r.do(lease(store.Renew, "lost")).Fits, false)
+		r.elsewhere(lease(store.Release, "0"))
+		pass(time.Second)
+		want(r, "a renewal on another node", r.elsewhere(lease(store.Renew, "patient")).Fits, true)
+	})
+}
+
+// Whenever a lease of an outage is released, its hand-over does not bring it back.
+func TestHandOverLeavesNoLeaseBehind(t *testing.T) {
+	simulate(t, func(r *rig) {
+		r.backend.latency = 3 * time.Millisecond
+		for after := time.Duration(0); after < 3*tick; after += time.Millisecond {
+			r.fail(0)
+			r.call(lease(store.Acquire, "a"))
+			r.set(well)
+			time.Sleep(after)
+			r.call(lease(store.Release, "a"))
+			pass(4 * time.Second)
+			want(r, "holders after "+after.String(), r.holders(), 0)
+		}
+	})
+}
+
+func TestHeldLeasesCountAgainstTheShare(t *testing.T) {
+	for name, c := range map[string]struct {
+		before func(*rig)
+		room   int
+	}{
+		"one held":           {func(*rig) {}, 1},
+		"more than a share":  {func(r *rig) { r.leases(3) }, 0},
+		"released":           {func(r *rig) { r.call(lease(store.Release, "a")) }, 2},
+		"acquired twice":     {func(r *rig) { r.call(lease(store.Acquire, "a")) }, 1},
+		"lapsed":             {func(*rig) { pass(time.Minute) }, 2},
+		"reset":              {func(r *rig) { pass(tick); r.call(lease(store.Reset, "")) }, 2},
+		"another node's":     {func(r *rig) { r.elsewhere(lease(store.Acquire, "b")) }, 1},
+		"released meanwhile": {func(r *rig) { r.fail(0); r.call(lease(store.Release, "a")) }, 2},
+		"acquired meanwhile": {func(r *rig) { r.fail(0); r.call(lease(store.Acquire, "a")) }, 1},
+		"renewed": {func(r *rig) {
+			pass(40 * time.Second)
+			r.call(lease(store.Renew, "a"))
+			pass(40 * time.Second)
+		}, 1},
+		"finished on other nodes": {func(r *rig) {
+			for i := range 100 {
+				r.elsewhere(lease(store.Release, "a"))
+				r.elsewhere(lease(store.Release, strconv.Itoa(i-1)))
+				pass(time.Millisecond)
+				r.call(lease(store.Acquire, strconv.Itoa(i)))
+			}
+		}, 1},
+	} {
+		t.Run(name, func(t *testing.T) {
+			simulate(t, func(r *rig) {
+				r.call(lease(store.Acquire, "a"))
+				c.before(r)
+				r.fail(0)
+				want(r, "leases", r.leases(5), c.room)
+				want(r, "a refusal names a wait", waitOf(r.do(lease(store.Acquire, "z"))) > 0, true)
+				pass(time.Minute + logEvery)
+				want(r, "remembered in the end", r.Store.holders.size.Load(), 0)
+			})
+		})
+	}
 }
 
 func TestLineAndDistinctValuesInAnOutage(t *testing.T) {

@@ -67,7 +67,7 @@ func (m *sightings) recall(ops []store.Op, now, shared quota.Time) bool {
 		if op.Kind > store.Peek || op.At != 0 {
 			return false
 		}
-		n := m.names.of(op)
+		n := m.nameOf(op)
 		m.visit(n, false, func(e *sighting) {
 			age := now - e.sent
 			if age < 0 || age >= freshFor || e.void || e.basis != basisOf(op) {
@@ -82,7 +82,7 @@ func (m *sightings) recall(ops []store.Op, now, shared quota.Time) bool {
 			return false
 		}
 	}
-	signature := m.sign(ops, seen)
+	signature := sign(ops, seen)
 	for i := range ops {
 		if op := &ops[i]; rides(op) {
 			op.Result = store.Result{Now: shared, Fits: true}
@@ -120,12 +120,14 @@ func (e *sighting) judge(op *store.Op, now quota.Time) (known, sure bool) {
 	return known, !op.Fits || e.pace == 0 || float64(age) < float64(spare)*e.pace/2
 }
 
+var signatureSeed = maphash.MakeSeed()
+
 // sign returns a number, never 0, that is the same for calls that ask the same.
-func (m *sightings) sign(ops []store.Op, seen []recalled) uint64 {
+func sign(ops []store.Op, seen []recalled) uint64 {
 	var sum uint64
 	for i := range ops {
 		op := &ops[i]
-		sum += maphash.Comparable(m.names[0], [...]uint64{
+		sum += maphash.Comparable(signatureSeed, [...]uint64{
 			seen[i].name[0], uint64(op.Kind), uint64(op.Cost), uint64(op.Quota.Capacity()), uint64(op.Veto)<<32 | uint64(op.Unless),
 		})
 	}

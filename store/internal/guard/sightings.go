@@ -1,7 +1,6 @@
 package guard
 
 import (
-	"hash/maphash"
 	"sync"
 	"sync/atomic"
 
@@ -17,22 +16,12 @@ const (
 	evictionSample = 8
 )
 
-// name stands for a tally and key. Clients cannot aim at one, as the seeds are secret.
-type name [2]uint64
-
-type namer [2]maphash.Seed
-
-func newNamer() namer { return namer{maphash.MakeSeed(), maphash.MakeSeed()} }
-
-func (n namer) of(op *store.Op) name {
-	return name{maphash.Bytes(n[0], op.Key) ^ op.Tally[0], maphash.Bytes(n[1], op.Key) ^ op.Tally[1]}
-}
-
 // sightings holds what the backend last said of the keys that are spent, and of
-// the keys that were refused along with them.
+// the keys that were refused along with them, to this node or in a notice.
 type sightings struct {
-	names namer
-	size  atomic.Int64
+	backend Backend
+	outbox  outbox
+	size    atomic.Int64
 	// version counts updates, to tell which calls were in flight during one.
 	version atomic.Uint64
 	shards  [sightingShards]struct {
@@ -49,6 +38,7 @@ type sighting struct {
 	keep    quota.Time
 	basis   int64
 	version uint64
+	told    told
 	// pace is the microseconds in which others lately spent a unit, or 0 if they have not.
 	pace float64
 
@@ -91,6 +81,8 @@ func (e *sighting) project(op *store.Op, at quota.Time) (quota.State, bool) {
 		return s, room <= e.basis && at < s.Part+period
 	}
 }
+
+func (m *sightings) nameOf(op *store.Op) name { return FleetName(m.backend.Secret(), op) }
 
 // visit calls f, under a lock, with the key's sighting. It reports whether there is one.
 func (m *sightings) visit(n name, create bool, f func(*sighting)) bool {
@@ -161,14 +153,20 @@ func (m *sightings) observe(ops []store.Op, trip roundTrip, version uint64) {
 		if !wanted && m.size.Load() == 0 {
 			continue
 		}
-		m.visit(m.names.of(op), wanted, func(e *sighting) {
+		n := m.nameOf(op)
+		m.visit(n, wanted, func(e *sighting) {
 			e.claimant = 0
 			overtaken := e.version > version && (op.Now < e.at || op.Now == e.at && op.State.Used < e.state.Used)
 			switch {
 			case op.Degraded, overtaken && op.Kind.Judged():
 			case op.Kind.Judged() && op.At >= op.Now:
-				*e = sighting{void: true} // a booking tells of another time
+				e.forget() // a booking tells of another time
 			default:
+				if notice, ok := e.news(op); ok {
+					if notice.Name = n; m.outbox.put(notice) {
+						e.told = told{notice.Until, notice.Used}
+					}
+				}
 				e.update(op, trip, refusal)
 				e.version = m.version.Add(1)
 			}
@@ -176,13 +174,15 @@ func (m *sightings) observe(ops []store.Op, trip roundTrip, version uint64) {
 	}
 }
 
+func (e *sighting) forget() { *e = sighting{void: true, told: e.told} }
+
 func isSpent(op *store.Op) bool {
 	return (!op.Fits || !op.Quota.Fits(op.State, op.Now, op.Cost)) && op.Quota.Used(op.State, op.Now) > 0
 }
 
 func (e *sighting) update(op *store.Op, trip roundTrip, refusal bool) {
 	q := op.Quota
-	next := sighting{state: op.State, at: op.Now, roundTrip: trip, basis: basisOf(op), keep: trip.got + freshFor}
+	next := sighting{state: op.State, at: op.Now, roundTrip: trip, basis: basisOf(op), keep: trip.got + freshFor, told: e.told}
 	if op.State == q.Advance(quota.State{}, op.Now) {
 		next.state = quota.State{} // the window that a charge would have opened
 	}
@@ -190,6 +190,9 @@ func (e *sighting) update(op *store.Op, trip roundTrip, refusal bool) {
 		next.keep += max(q.Expires(op.State)-op.Now, 0)
 	} else if !refusal {
 		next.keep = min(next.keep, e.keep)
+	}
+	if e.told.used > 0 { // a reset must find what there is to take back
+		next.keep = max(next.keep, trip.got+e.told.until-op.Now)
 	}
 	if expected, ok := e.project(op, op.Now); ok && e.at != 0 {
 		others := q.Used(op.State, op.Now) - q.Used(expected, op.Now)
@@ -207,7 +210,7 @@ func (e *sighting) update(op *store.Op, trip roundTrip, refusal bool) {
 
 // refusal returns the key's state at the backend's time at, if op is known not to fit in it.
 func (m *sightings) refusal(op *store.Op, at quota.Time) (state quota.State, refused bool) {
-	m.visit(m.names.of(op), false, func(e *sighting) {
+	m.visit(m.nameOf(op), false, func(e *sighting) {
 		e.claimant = 0
 		state, refused = e.project(op, at)
 		refused = refused && !op.Quota.Fits(state, at, op.Cost)
@@ -218,11 +221,11 @@ func (m *sightings) refusal(op *store.Op, at quota.Time) (state quota.State, ref
 // amend applies to the key's sighting, if it has one, an operation that was
 // carried out without the backend. A spent bucket then refills no faster than it would have.
 func (m *sightings) amend(op *store.Op) {
-	m.visit(m.names.of(op), false, func(e *sighting) {
+	m.visit(m.nameOf(op), false, func(e *sighting) {
 		q := op.Quota
 		switch e.void = true; {
 		case op.Kind == store.Reset, op.Kind == store.Refund && q.Algorithm == quota.SlidingLog:
-			*e = sighting{void: true}
+			e.forget()
 		case op.Kind == store.Refund:
 			e.state = q.Refund(q.Advance(e.state, op.Now), op.Now, op.Cost, op.At)
 		case q.Algorithm != quota.SlidingLog:
