@@ -85,6 +85,8 @@ func Tuning() []grpc.ServerOption {
 		// Fixed windows turn off the pings that estimate bandwidth.
 		grpc.StaticStreamWindowSize(1 << 20),
 		grpc.StaticConnWindowSize(8 << 20),
+		// Each connection keeps one, and this holds dozens of calls.
+		grpc.ReadBufferSize(8 << 10),
 
 		grpc.MaxRecvMsgSize(rls.MaxBytes),
 		grpc.MaxHeaderListSize(256 << 10),

@@ -14,6 +14,8 @@ import (
 	"time"
 
 	"github.com/tidwall/redcon"
+
+	"github.com/weir/weir/internal/socket"
 )
 
 const (
@@ -53,14 +55,14 @@ type conn struct {
 	due time.Time
 }
 
-func (c *conn) serve(socket net.Conn) {
+func (c *conn) serve(plain net.Conn) {
 	s := c.server
-	defer socket.Close()
-	defer context.AfterFunc(s.ctx, func() { _ = socket.Close() })()
-	c.socket, c.due = socket, time.Now().Add(s.Timeout)
+	defer plain.Close()
+	defer context.AfterFunc(s.ctx, func() { _ = plain.Close() })()
+	c.socket, c.due = plain, time.Now().Add(s.Timeout)
 	if s.TLS != nil {
-		secure := tls.Server(socket, s.TLS)
-		if socket.SetDeadline(c.due) != nil || secure.HandshakeContext(s.closing) != nil {
+		secure := tls.Server(plain, s.TLS)
+		if plain.SetDeadline(c.due) != nil || secure.HandshakeContext(s.closing) != nil {
 			return
 		}
 		c.socket = secure
@@ -68,9 +70,9 @@ func (c *conn) serve(socket net.Conn) {
 	if c.authed {
 		c.due = time.Time{}
 	}
-	_ = socket.SetReadDeadline(c.due) // Here and below, the next read reports a broken socket.
+	_ = plain.SetReadDeadline(c.due) // Here and below, the next read reports a broken socket.
 	c.outbox.open(c.socket, s.Timeout)
-	defer context.AfterFunc(s.closing, func() { _ = socket.SetReadDeadline(time.Now()) })()
+	defer context.AfterFunc(s.closing, func() { _ = plain.SetReadDeadline(time.Now()) })()
 
 	c.in = make([]byte, 0, firstBuffer)
 	for !c.done {
@@ -83,8 +85,8 @@ func (c *conn) serve(socket net.Conn) {
 		return
 	}
 	if half, ok := c.socket.(interface{ CloseWrite() error }); ok && half.CloseWrite() == nil {
-		_ = socket.SetReadDeadline(time.Now().Add(linger))
-		_, _ = io.Copy(io.Discard, socket)
+		_ = plain.SetReadDeadline(time.Now().Add(linger))
+		_, _ = io.Copy(io.Discard, plain)
 	}
 }
 
@@ -105,6 +107,21 @@ func (c *conn) step() {
 	default:
 		c.hangUp(fmt.Sprintf("ERR timed out after %s, waiting for AUTH or the rest of a command", c.server.Timeout))
 	}
+}
+
+// converse serves a busy client for one spell, at fewer system calls than step makes.
+func (c *conn) converse() {
+	follower, ok := c.socket.(socket.Follower)
+	if !ok {
+		return
+	}
+	room := c.in[:cap(c.in)]
+	_ = c.socket.SetReadDeadline(time.Now().Add(spell))
+	follower.Follow(room, func(n int) bool {
+		c.receive(n)
+		return !c.done && len(c.in) == 0 && cap(c.in) == len(room)
+	})
+	_ = c.socket.SetReadDeadline(c.due)
 }
 
 // receive takes in n bytes that have been read into the room in c.in.

@@ -13,8 +13,6 @@ import (
 type outbox struct {
 	socket  net.Conn
 	timeout time.Duration
-	// try, if set, writes what the socket takes at once, and returns how much.
-	try func([]byte) int
 
 	mu      sync.Mutex
 	changed sync.Cond
@@ -34,11 +32,8 @@ func (o *outbox) send(text []byte, background bool) bool {
 	for o.busy && len(o.backlog) > maxBacklog {
 		o.changed.Wait()
 	}
-	if o.try != nil && !o.busy && !o.broken {
-		text = text[o.try(text):]
-	}
 	switch {
-	case o.broken || len(text) == 0:
+	case o.broken:
 	case o.busy:
 		o.backlog = append(o.backlog, text...)
 	case background:

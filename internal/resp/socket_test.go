@@ -7,24 +7,25 @@ import (
 	"testing"
 	"time"
 
+	"github.com/weir/weir/internal/socket"
 	"github.com/weir/weir/internal/testbed"
 )
 
 // These tests use real sockets, which take another path than pipes on Linux.
 
 func dial(t *testing.T, address string) *client {
-	socket, err := new(net.Dialer).DialContext(t.Context(), "tcp", address)
+	conn, err := new(net.Dialer).DialContext(t.Context(), "tcp", address)
 	if err != nil {
 		t.Fatal(err)
 	}
-	t.Cleanup(func() { _ = socket.Close() })
-	_ = socket.SetDeadline(time.Now().Add(testbed.Patience))
-	return &client{t: t, Conn: socket}
+	t.Cleanup(func() { _ = conn.Close() })
+	_ = conn.SetDeadline(time.Now().Add(testbed.Patience))
+	return &client{t: t, Conn: conn}
 }
 
 func listening(t *testing.T, o Options) (*rig, *client) {
 	r, l := newRig(t, false, o), testbed.Listen(t)
-	go func() { _ = r.Serve(l) }()
+	go func() { _ = r.Serve(socket.Listener(l)) }()
 	return r, dial(t, l.Addr().String())
 }
 

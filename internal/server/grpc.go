@@ -53,7 +53,6 @@ type grpcListener struct {
 	service *grpcService
 }
 
-// Accept leaves the connection unwrapped, since gRPC tunes a *net.TCPConn.
 func (l grpcListener) Accept() (net.Conn, error) {
 	conn, err := l.Listener.Accept()
 	if err == nil {

@@ -1,0 +1,35 @@
+// Package socket makes the connections of a busy server cheaper. A decision takes
+// less time than what a net.Conn spends around it, in two ways:
+//
+//   - It tells the scheduler of each system call, in case that blocks. None does
+//     here, yet the telling keeps the runtime's monitor thread awake.
+//   - It moves a timer for each deadline, of which net/http sets eight a request.
+//     Here a deadline gets a timer only once a call has to wait.
+//
+// Only Linux has a stable way to make raw system calls, so elsewhere connections stay as they are.
+package socket
+
+import "net"
+
+// Listener returns l with its TCP and Unix connections made cheaper.
+func Listener(l net.Listener) net.Listener { return listener{l} }
+
+type listener struct{ net.Listener }
+
+func (l listener) Accept() (net.Conn, error) {
+	c, err := l.Listener.Accept()
+	if err != nil {
+		return nil, err
+	}
+	return wrap(c), nil
+}
+
+// Follower is a connection that can be read at one system call a message. Read
+// makes two, since it has to try before it may wait.
+type Follower interface {
+	// Follow reads into p and calls got with the length, again and again, until got
+	// returns false, p is filled or a read fails. It can miss an end of input that
+	// comes with the last message, so set a deadline, and call Read afterwards.
+	// Close waits for got, which therefore must not call it.
+	Follow(p []byte, got func(n int) bool)
+}
