@@ -146,6 +146,12 @@ func TestEnvoysShareAQuota(t *testing.T) {
 		t.Error("the Envoys did not keep within 5% of the limit")
 	}
 
+	// They leave nothing of the tally to another door, which has used none of it.
+	testbed.Eventually(t, "a check to be refused", func() bool {
+		time.Sleep(100 * time.Millisecond)
+		return testbed.Fetch(t, http.MethodPost, "http://"+nodes[1].HTTP+"/v1/check", `{"attributes": {"tenant": "acme", "domain": "shop"}}`, "Weir-Token", "sesame").Status == http.StatusTooManyRequests
+	})
+
 	// An open stream does not hold up a shutdown.
 	if nodes[0].Stop(); strings.Contains(nodes[0].Output(), "cut off") {
 		t.Error(nodes[0].Output())

@@ -2,14 +2,9 @@ package rlqs
 
 import (
 	"context"
-	"crypto/hmac"
-	"crypto/sha256"
-	"encoding/hex"
-	"fmt"
 	"maps"
 	"math"
 	"slices"
-	"strings"
 	"time"
 
 	rlqsv3 "github.com/envoyproxy/go-control-plane/envoy/service/rate_limit_quota/v3"
@@ -18,14 +13,10 @@ import (
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/weir/weir"
-	"github.com/weir/weir/internal/allocate"
 	"github.com/weir/weir/internal/normal"
 	"github.com/weir/weir/policy"
 	"github.com/weir/weir/quota"
 )
-
-// headroom is what a bucket asks for, over what it has been seen to need.
-const headroom = 1.05
 
 // bucket is one kind of request at one Envoy, and a client of each limit that those meet.
 type bucket struct {
@@ -33,6 +24,7 @@ type bucket struct {
 	wire, client string
 	attributes   []weir.Attribute
 	demand       demand
+	arrears      arrears
 	// stakes are by their pools' IDs.
 	stakes map[string]*stake
 	next   time.Time
@@ -43,20 +35,9 @@ type bucket struct {
 	sentRate float64
 }
 
-// stake is a bucket's part in one limit. Its numbers are requests, and requests a minute.
-type stake struct {
-	pool    allocate.Pool
-	request allocate.Request
-	cost    float64
-	posture policy.OnStoreError
-	// limit and burst are the whole rule's. The bucket has rate of it, and could have most.
-	limit, burst, rate, most float64
-	// guess stands in for the demand until that is known.
-	guess float64
-}
-
 func newBucket(id *rlqsv3.BucketId, domain, client string) *bucket {
 	b := &bucket{id: id, client: client, attributes: weir.Attrs("domain", domain)}
+	b.arrears.unbound()
 	for _, name := range slices.Sorted(maps.Keys(id.Bucket)) {
 		value := id.Bucket[name]
 		if name == "remote_address" || name == "ip" {
@@ -72,109 +53,95 @@ func newBucket(id *rlqsv3.BucketId, domain, client string) *bucket {
 	return b
 }
 
+// standing is what the policy and the tallies make of a bucket's requests.
+type standing uint8
+
+const (
+	// sharing is within its shares of the limits, if it meets any.
+	sharing standing = iota
+	// spent waits for a tally that comes back bit by bit.
+	spent
+	// barred is refused whatever its rate. Envoy fills the bucket that follows,
+	// which suits a tally that comes back all at once.
+	barred
+)
+
 // strategy judges b under the current policy, and leases its shares.
-func (s *Service) strategy(ctx context.Context, b *bucket) *typev3.RateLimitStrategy {
+func (p *proxy) strategy(ctx context.Context, b *bucket) *typev3.RateLimitStrategy {
 	b.next = time.Now().Add(refresh - tick/2)
-	stakes, admitted := s.findStakes(ctx, b)
+	stakes, standing := p.judge(ctx, b)
+	rate, burst := math.Inf(1), math.Inf(1)
+	if standing == spent {
+		rate, burst = 0, 0
+	}
 	maps.DeleteFunc(b.stakes, func(id string, _ *stake) bool { return stakes[id] != nil })
-	s.release(ctx, b.client, b.stakes)
+	p.release(ctx, b.client, b.stakes)
 	b.stakes = stakes
 
-	rate, burst := math.Inf(1), math.Inf(1)
 	for _, st := range stakes {
-		if s.lease(ctx, b, st) != nil && st.posture.Blind && st.posture.DenyPercent%100 == 0 {
-			admitted = admitted && st.posture.DenyPercent == 0
-			continue
+		if shared := p.lease(ctx, b, st); shared || !st.posture.Blind || st.posture.DenyPercent%100 != 0 {
+			rate, burst = min(rate, st.rate), min(burst, st.burst*st.rate/st.limit)
+		} else if st.posture.DenyPercent == 100 {
+			standing = barred
 		}
-		rate, burst = min(rate, st.rate), min(burst, st.burst*st.rate/st.limit)
 	}
-	if admitted && !math.IsInf(rate, 1) {
+	if standing != barred && !math.IsInf(rate, 1) {
 		return &typev3.RateLimitStrategy{Strategy: &typev3.RateLimitStrategy_TokenBucket{TokenBucket: b.tokenBucket(rate, burst)}}
 	}
-	rule := typev3.RateLimitStrategy_DENY_ALL
-	if b.sent = nil; admitted {
-		rule = typev3.RateLimitStrategy_ALLOW_ALL
+	rule := typev3.RateLimitStrategy_ALLOW_ALL
+	if b.sent = nil; standing == barred {
+		rule = typev3.RateLimitStrategy_DENY_ALL
 	}
 	return &typev3.RateLimitStrategy{Strategy: &typev3.RateLimitStrategy_BlanketRule_{BlanketRule: rule}}
 }
 
-// findStakes returns the limits that b's requests meet, unless those are refused whatever their rate.
-func (s *Service) findStakes(ctx context.Context, b *bucket) (stakes map[string]*stake, admitted bool) {
-	d, err := s.engine.Check(ctx, weir.Request{Attributes: b.attributes, Peek: true, Finish: weir.FinishNever})
+// judge finds the limits that b's requests meet.
+func (p *proxy) judge(ctx context.Context, b *bucket) (stakes map[string]*stake, found standing) {
+	d, err := p.engine.Check(ctx, weir.Request{Attributes: b.attributes, Peek: true, Finish: weir.FinishNever})
 	if err != nil || d.Reason == weir.Blocked {
-		return nil, false
+		return nil, barred
 	}
 	stakes, b.refill = map[string]*stake{}, 0
+	b.arrears.unbound()
+	late := max(p.interval, usualInterval) + refresh
 	for i := range d.Rules {
 		o := &d.Rules[i]
-		switch r, q := o.Rule, o.Quota; {
+		switch q := o.Quota; {
 		case o.Mode != policy.Enforce:
 		case o.Over && o.Reason != weir.OverLimit && o.Reason != weir.StoreError && o.Reason != weir.Duplicate:
-			return nil, false
-		case r.Concurrent() || len(r.Distinct) > 0 || len(r.CountOn) > 0 || o.Cost == 0 || q.Limit == 0 || q.Limit == quota.Unlimited:
+			return nil, barred
+		case !o.Rule.LimitsRate() || o.Cost == 0 || q.Limit == 0 || q.Limit == quota.Unlimited:
 		default:
-			st := s.newStake(o)
+			st := p.newStake(o)
 			if old := b.stakes[st.pool.ID]; old != nil {
 				st.rate, st.most, st.guess = min(old.rate, st.limit), min(old.most, st.limit), old.guess
 			}
 			stakes[st.pool.ID] = st
 			b.refill = max(b.refill, time.Duration(st.burst/st.limit*float64(time.Minute)))
+			b.arrears.bound(st, late)
+			found = max(found, b.standingWith(o, st, late))
 		}
 	}
-	return stakes, true
+	if found != sharing {
+		return nil, found
+	}
+	return stakes, sharing
 }
 
-// newStake has the whole limit, which it keeps only while the store is away.
-func (s *Service) newStake(o *weir.Outcome) *stake {
-	q, cost, secret := o.Quota, float64(o.Cost), s.secret()
-	id := hmac.New(sha256.New, secret[:])
-	_, _ = fmt.Fprintf(id, "quota service %s %s %d %s", o.Rule.ID, o.Unit, q.Period, o.KeyBytes())
-	perMinute := float64(q.Limit) * float64(time.Minute) / float64(q.Period)
-	_, period, _ := strings.Cut(q.String(), "/")
-	st := &stake{cost: cost, posture: o.Rule.OnStoreError, limit: perMinute / cost, burst: float64(q.Capacity()) / cost}
-	st.rate, st.most = st.limit, st.limit
-	st.pool = allocate.Pool{
-		Kind: allocate.Rule, ID: hex.EncodeToString(id.Sum(nil)[:16]), Name: o.Rule.Name + "/" + period, Key: o.Key(),
-		Capacity: allocate.Of(perMinute), Lease: lease, Refresh: refresh,
+// standingWith reads a tally. Traffic that keeps to its share can fill that too: for
+// as long as its reports are late, and until its next request is due.
+func (b *bucket) standingWith(o *weir.Outcome, st *stake, late time.Duration) standing {
+	tolerated := refresh
+	if len(b.stakes) > 0 {
+		tolerated = late + time.Duration(float64(time.Minute)/st.limit)
 	}
-	return st
-}
-
-// lease refreshes one stake, which keeps its rate after an error.
-func (s *Service) lease(ctx context.Context, b *bucket, st *stake) error {
-	// A quiet bucket keeps a trickle. What another limit would refuse is of no use.
-	if b.demand.known {
-		st.guess = 0
+	switch {
+	case o.Wait <= tolerated:
+		return sharing
+	case o.Quota.Algorithm == quota.FixedWindow:
+		return barred
 	}
-	wants := min(max(b.demand.perMinute*headroom, st.guess, min(1, st.limit/1000)), st.limit)
-	for _, other := range b.stakes {
-		if other != st {
-			wants = min(wants, other.most)
-		}
-	}
-	st.request = allocate.Request{Client: b.client, Wants: allocate.Of(wants * st.cost)}
-	l, err := s.allocator.Lease(ctx, st.pool, st.request)
-	if err != nil {
-		return err
-	}
-	// What nobody wants is spread over all, so that traffic under the limit can grow between reports.
-	// A bucket is not cut below its due while it waits for the others to be.
-	due := min(st.request.Wants, l.Most)
-	st.rate = max((l.Gets+l.Spare).Units()/st.cost, min(st.rate, due.Units()/st.cost))
-	if st.most = l.Most.Units() / st.cost; l.Gets < due-due/100 {
-		b.next = time.Now()
-	}
-	// With little to spare, a newcomer claims an equal share, or it would be refused until its first report.
-	if !b.demand.known && st.guess == 0 && l.Spare < l.Safe/2 {
-		st.guess, b.next = l.Safe.Units()/st.cost, time.Now()
-	}
-	return nil
-}
-
-func (s *Service) release(ctx context.Context, client string, stakes map[string]*stake) {
-	for _, st := range stakes {
-		_ = s.allocator.Release(ctx, st.pool, client) // Failing that, the lease lapses.
-	}
+	return spent
 }
 
 // tokenBucket writes a rate in the numbers that Envoy reads: whole seconds, and

@@ -13,6 +13,8 @@ import (
 	typev3 "github.com/envoyproxy/go-control-plane/envoy/type/v3"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/weir/weir"
 )
 
 // workers is how many of a proxy's buckets wait for the store at once.
@@ -33,17 +35,21 @@ type proxy struct {
 // read takes in a report, and answers for the buckets that are new, or whose demand has moved.
 func (p *proxy) read(ctx context.Context, r *report) (actions []*action) {
 	p.domain = cmp.Or(p.domain, r.Domain)
+	var longest time.Duration
+	for _, u := range r.BucketQuotaUsages {
+		longest = max(longest, u.TimeElapsed.AsDuration())
+	}
+	if longest >= time.Second {
+		p.reported, p.interval = r.at, min(longest, minIdle)
+	}
 	moved := map[*bucket]bool{}
 	for _, u := range r.BucketQuotaUsages {
 		p.allowed.Add(u.NumRequestsAllowed)
 		p.denied.Add(u.NumRequestsDenied)
-		if elapsed := u.TimeElapsed.AsDuration(); elapsed >= time.Second {
-			p.reported, p.interval = r.at, max(p.interval, elapsed)
-		}
 		id, _ := proto.MarshalOptions{Deterministic: true}.Marshal(u.BucketId) // It has just been decoded.
 		switch b := p.held[string(id)]; {
 		case b != nil:
-			if b.demand.add(u, r.at) {
+			if b.arrears.add(u, r.at, p.interval); b.demand.add(u, r.at) {
 				moved[b] = true
 			}
 		case len(u.BucketId.GetBucket()) == 0:
@@ -56,6 +62,7 @@ func (p *proxy) read(ctx context.Context, r *report) (actions []*action) {
 			p.buckets.Add(1)
 			b = newBucket(u.BucketId, p.domain, p.name+"/"+strconv.Itoa(p.made))
 			b.wire, b.demand = string(id), newDemand(u, r.at)
+			b.arrears.add(u, r.at, p.interval)
 			p.held[b.wire], moved[b] = b, true
 		}
 	}
@@ -72,12 +79,30 @@ func (p *proxy) due() (due []*bucket) {
 	return due
 }
 
+// chargeDue charges each bucket's arrears as far as they are due.
+func (p *proxy) chargeDue(ctx context.Context) {
+	var owing []*bucket
+	var amounts []int64
+	now := time.Now()
+	for _, b := range p.held {
+		if n := b.arrears.take(now); n > 0 {
+			owing, amounts = append(owing, b), append(amounts, n)
+		}
+	}
+	each(owing, func(i int, b *bucket) { p.charge(ctx, b, amounts[i]) })
+}
+
+func (p *proxy) charge(ctx context.Context, b *bucket, n int64) {
+	_ = p.engine.Charge(ctx, weir.Request{Attributes: b.attributes}, n) // An invalid bucket is barred, and has no tally.
+}
+
 // assign gives each bucket its strategy, or abandons it.
 func (p *proxy) assign(ctx context.Context, buckets []*bucket) []*action {
 	actions := make([]*action, len(buckets))
 	each(buckets, func(i int, b *bucket) {
 		// A bucket that comes back starts full, so it must have had the time to fill.
 		if b.demand.idle() >= max(minIdle, b.refill) {
+			p.charge(ctx, b, b.arrears.take(b.arrears.until))
 			p.release(ctx, b.client, b.stakes)
 			actions[i] = abandon(b.id)
 		} else {
@@ -99,12 +124,14 @@ func (p *proxy) assign(ctx context.Context, buckets []*bucket) []*action {
 func (p *proxy) leave(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, refresh)
 	defer cancel()
-	back := p.reported.Add(min(cmp.Or(p.interval, usualInterval), lease))
+	back := p.reported.Add(min(p.interval, lease))
 	each(slices.Collect(maps.Values(p.held)), func(_ int, b *bucket) {
-		for _, s := range b.stakes {
-			if s.pool.Lease = max(time.Until(back).Truncate(time.Millisecond), time.Millisecond); ctx.Err() == nil {
-				_, _ = p.allocator.Lease(ctx, s.pool, s.request) // Failing that, the longer lease lapses.
-			}
+		if ctx.Err() != nil {
+			return
+		}
+		p.charge(ctx, b, b.arrears.take(b.arrears.until))
+		for _, st := range b.stakes {
+			p.shorten(ctx, st, time.Until(back))
 		}
 	})
 	p.buckets.Add(-int64(len(p.held)))

@@ -1,6 +1,7 @@
 // Package rlqs is Envoy's rate limit quota service. Each Envoy decides locally
 // and reports its traffic by bucket; the service finds the rules that a bucket's
 // requests meet, and sends the Envoy its share of their limits as a token bucket.
+// What an Envoy admits is charged to the rules' tallies, so other doors get the rest.
 package rlqs
 
 import (
@@ -20,6 +21,7 @@ import (
 
 	"github.com/weir/weir"
 	"github.com/weir/weir/internal/allocate"
+	"github.com/weir/weir/store/memory"
 )
 
 const (
@@ -28,29 +30,44 @@ const (
 	usualInterval = 5 * time.Second
 	// refresh is how often a bucket's share is worked out, and tick how often while some of it is still with others.
 	refresh, tick = 2 * time.Second, 500 * time.Millisecond
+	// chargeStep is the least time between two charges of one bucket's requests.
+	chargeStep = 100 * time.Millisecond
 	// minIdle is the least time without a request after which a bucket is abandoned.
 	minIdle = time.Minute
 
 	maxStreamBuckets, maxBuckets = 10_000, 100_000
 	// maxIDBytes bounds a bucket id, which is kept for as long as the bucket is.
 	maxIDBytes = 4 << 10
+	// localBytes has room for a lease to each bucket.
+	localBytes = 256 << 20
 )
 
 // Service implements RateLimitQuotaService.
 type Service struct {
-	engine    *weir.Engine
-	allocator *allocate.Allocator
-	secret    func() [32]byte
-	closed    context.Context
-	close     context.CancelFunc
+	engine *weir.Engine
+	fleet  Fleet
+	// local shares out what is this node's alone: per-node limits, and its part of the others while the store is away.
+	local  *allocate.Allocator
+	closed context.Context
+	close  context.CancelFunc
 
 	streams, buckets                    atomic.Int64
 	allowed, denied, abandoned, refused atomic.Uint64
 }
 
-// New returns the service. The secret is the store's, and keeps keys out of it.
-func New(engine *weir.Engine, allocator *allocate.Allocator, secret func() [32]byte) *Service {
-	s := &Service{engine: engine, allocator: allocator, secret: secret}
+// Fleet is what a node has in common with the others.
+type Fleet struct {
+	Allocator *allocate.Allocator
+	// Secret is the store's, and keeps keys out of it.
+	Secret func() [32]byte
+	// Nodes is the number of live nodes last seen.
+	Nodes func() int
+}
+
+// New returns the service.
+func New(engine *weir.Engine, fleet Fleet) *Service {
+	local := memory.New(memory.Options{MaxBytes: localBytes})
+	s := &Service{engine: engine, fleet: fleet, local: allocate.New(local, engine.Policy)}
 	s.closed, s.close = context.WithCancel(context.Background())
 	return s
 }
@@ -96,10 +113,11 @@ func (s *Service) StreamRateLimitQuotas(conn stream) error {
 		ended = s.receive(conn.Context(), conn, reports)
 	}()
 
-	p := &proxy{Service: s, name: rand.Text()[:16], held: map[string]*bucket{}, reported: time.Now()}
+	p := &proxy{Service: s, name: rand.Text()[:16], held: map[string]*bucket{}, reported: time.Now(), interval: usualInterval}
 	defer p.leave(ctx)
-	ticker := time.NewTicker(tick)
+	ticker, charges := time.NewTicker(tick), time.NewTicker(chargeStep)
 	defer ticker.Stop()
+	defer charges.Stop()
 	for {
 		var actions []*action
 		select {
@@ -112,6 +130,8 @@ func (s *Service) StreamRateLimitQuotas(conn stream) error {
 			actions = p.read(ctx, r)
 		case <-ticker.C:
 			actions = p.assign(ctx, p.due())
+		case <-charges.C:
+			p.chargeDue(ctx)
 		}
 		if err := send(conn, actions); err != nil {
 			return err

@@ -57,7 +57,10 @@ func run(t *testing.T, text string, test func(*fleet)) {
 	})
 }
 
-func (f *fleet) node() *Service { return New(f.engine, allocate.New(f, f.engine.Policy), f.Secret) }
+// node is one of two.
+func (f *fleet) node() *Service {
+	return New(f.engine, Fleet{allocate.New(f, f.engine.Policy), f.Secret, func() int { return 2 }})
+}
 
 // client is the far end of a stream, with a bucket for each tenant. Real Envoys are in the end-to-end tests.
 type client struct {
@@ -115,6 +118,10 @@ func (c *client) report(elapsed time.Duration) {
 			TimeElapsed: durationpb.New(elapsed), NumRequestsDenied: n * uint64(elapsed.Seconds()),
 		})
 	}
+	c.send(r)
+}
+
+func (c *client) send(r *rlqsv3.RateLimitQuotaUsageReports) {
 	wire, _ := proto.Marshal(r)
 	c.up <- []byte(strings.ReplaceAll(string(wire), "???", "\xff\xff\xff"))
 	synctest.Wait()
@@ -260,7 +267,7 @@ func TestHandover(t *testing.T) {
 }
 
 func TestOutage(t *testing.T) {
-	for posture, want := range map[string][2]float64{"local": {50, 100}, "allow": {math.Inf(1), math.Inf(1)}, "deny": {0, 0}} {
+	for posture, want := range map[string][2]float64{"local": {50, 50}, "allow": {math.Inf(1), math.Inf(1)}, "deny": {0, 0}} {
 		run(t, "rules: [{name: a, by: [tenant], limit: 100/1s, on_store_error: "+posture+"}]", func(f *fleet) {
 			a, b := f.connect(f.node(), map[string]uint64{"old": 500}, 0), f.connect(f.node(), map[string]uint64{"old": 500}, 0)
 			begin()
@@ -272,6 +279,32 @@ func TestOutage(t *testing.T) {
 			a.expect("new", want[1])
 		})
 	}
+}
+
+func TestANodesBucketsShareItsPartInAnOutage(t *testing.T) {
+	run(t, "rules: [{name: all, limit: 100/1s}]", func(f *fleet) {
+		c := f.connect(f.node(), map[string]uint64{"old": 500}, usualInterval)
+		f.away.Store(true)
+		c.perSecond["new"], c.perSecond["light"] = 500, 4
+		begin()
+		pass(2, c)
+		for tenant, want := range map[string]float64{"old": 22.9, "new": 22.9, "light": 4.2} {
+			c.expect(tenant, want)
+		}
+		f.away.Store(false)
+		pass(1, c)
+		c.expect("new", 47.9)
+	})
+}
+
+func TestEachNodeHasAllOfAPerNodeLimit(t *testing.T) {
+	run(t, "rules: [{name: a, limit: 100/1s, counting: per_node}]", func(f *fleet) {
+		a, b := f.connect(f.node(), map[string]uint64{"x": 500, "y": 500}, 0), f.connect(f.node(), map[string]uint64{"x": 500}, 0)
+		begin()
+		pass(1, a, b)
+		a.expect("x", 50)
+		b.expect("x", 100)
+	})
 }
 
 func TestBadBucketsLeaveTheOthersLimited(t *testing.T) {

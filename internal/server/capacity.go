@@ -10,6 +10,7 @@ import (
 	"github.com/weir/weir/internal/admin"
 	"github.com/weir/weir/internal/allocate"
 	"github.com/weir/weir/internal/rlqs"
+	"github.com/weir/weir/store/redis"
 )
 
 // maxPoolRows bounds the dashboard's table, in which resources come before rules.
@@ -17,7 +18,11 @@ const maxPoolRows = 100
 
 func (s *Server) openCapacity() {
 	s.allocator = allocate.New(s.store, s.engine.Policy)
-	s.quota = rlqs.New(s.engine, s.allocator, s.store.Secret)
+	fleet := rlqs.Fleet{Allocator: s.allocator, Secret: s.store.Secret, Nodes: func() int { return 1 }}
+	if shared, ok := s.store.(*redis.Store); ok {
+		fleet.Nodes = func() int { return shared.Stats().Nodes }
+	}
+	s.quota = rlqs.New(s.engine, fleet)
 }
 
 func (s *Server) capacityTable() *admin.Table {
