@@ -26,7 +26,7 @@ type disagreement struct {
 func (e *Engine) ReportIdentity(_ context.Context, req *Request) error {
 	var w workspace
 	w.reset(e.plan.Load())
-	if err := w.observe(w.plan, req, nil); err != nil {
+	if err := w.observe(w.plan, req); err != nil {
 		return err
 	}
 	if err := w.believe(w.plan, req.Authenticated, true); err != nil {

@@ -21,7 +21,9 @@ type credentials struct {
 	http *HTTPRequest
 	// lent are given attributes that are named as a header that the policy reads,
 	// which is how Envoy passes one on.
-	lent   []Attribute
+	lent []Attribute
+	// target is the given attribute path with its query, which is how Envoy passes that on.
+	target string
 	values []string
 	// claims are those of the first token that verified, once tried is set. All
 	// come from that one, so that nobody is one token's user on another's plan.
@@ -33,20 +35,24 @@ type credentials struct {
 
 // read returns the values at a header, query or cookie, until it is called again.
 func (c *credentials) read(s *policy.Source) []string {
-	c.values = c.values[:0]
-	switch {
-	case c.http == nil:
-	case s.Query != "":
-		c.values = normal.AppendQuery(c.values, c.http.URI, s.Query)
-	case s.Cookie != "":
-		c.values = normal.AppendCookie(c.values, c.http.Header["Cookie"], s.Cookie)
-	default:
-		c.values = append(c.values, c.http.Header[s.Header]...)
+	var sent HTTPRequest
+	if c.http != nil {
+		sent.URI, sent.Header = c.http.URI, c.http.Header
 	}
+	if c.values = c.values[:0]; s.Query != "" {
+		c.values = normal.AppendQuery(normal.AppendQuery(c.values, c.target, s.Query), sent.URI, s.Query)
+		return c.values
+	}
+	header := carrier(s)
+	c.values = append(c.values, sent.Header[header]...)
 	for _, a := range c.lent {
-		if a.Name == s.Header {
+		if a.Name == header {
 			c.values = append(c.values, a.Value)
 		}
+	}
+	if lines := c.values; s.Cookie != "" {
+		c.values = normal.AppendCookie(lines, lines, s.Cookie)
+		return c.values[len(lines):]
 	}
 	if s.Header == "Authorization" {
 		for i, value := range c.values {
@@ -56,12 +62,23 @@ func (c *credentials) read(s *policy.Source) []string {
 	return c.values
 }
 
+// carrier is the header that a source lies in, or "".
+func carrier(s *policy.Source) string {
+	if s.Cookie != "" {
+		return "Cookie"
+	}
+	return s.Header
+}
+
 func withoutBearer(value string) string {
 	if scheme, token, ok := strings.Cut(value, " "); ok && strings.EqualFold(scheme, "Bearer") {
 		return strings.TrimSpace(token)
 	}
 	return value
 }
+
+// forgetTokens begins a request, whose tokens are checked once however many readings it has.
+func (c *credentials) forgetTokens() { c.claims, c.tried, c.rejected = nil, false, nil }
 
 // claim returns a claim of the request's token, by its place in the policy's Claims.
 func (c *credentials) claim(p *plan, i int) string {
@@ -119,9 +136,10 @@ func (p *plan) prepareCredentials(old *plan) {
 	p.headerNames, p.keySets = map[string]string{}, map[string]*credential.Remote{}
 	note := func(sources ...policy.Source) {
 		for _, s := range sources {
-			if s.Header != "" {
-				p.headerNames[strings.ToLower(s.Header)], p.headerNames[s.Header] = s.Header, s.Header
+			if name := carrier(&s); name != "" {
+				p.headerNames[strings.ToLower(name)], p.headerNames[name] = name, name
 			}
+			p.readsQuery = p.readsQuery || s.Query != ""
 		}
 	}
 	for slot, a := range p.Attributes {

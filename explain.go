@@ -44,12 +44,13 @@ func (e *Engine) Explain(ctx context.Context, req Request) (*Explanation, error)
 		return nil, err
 	}
 	w := &explainer{workspace: &d.work}
-	for reading := range w.otherPaths {
-		id := &identity{reading: reading + 1}
-		if err := id.identify(p, &req, nil); err != nil {
+	var scout identity
+	for r := range scout.readings(&req) {
+		id := new(identity)
+		if err := id.identify(p, &req, r); err != nil {
 			return nil, err
 		}
-		w.others = append(w.others, &id.frame)
+		scout.pathState, w.readings = id.pathState, append(w.readings, id)
 	}
 	x := &Explanation{Attributes: []Attribute{}, Ignored: w.ignored, Steps: []Step{}, Decision: d}
 	if w.rejected != nil {
@@ -77,7 +78,7 @@ func (e *Engine) Explain(ctx context.Context, req Request) (*Explanation, error)
 			why = "the header " + f.Header + " holds the secret"
 		case !holds || matched:
 		case w.filter == nil || f.reason == Exempt && w.filter.reason == Blocked:
-			why += ", but not on every reading of the path"
+			why += ", but not on every reading of the request"
 		default:
 			why += ", but " + w.explainFilter()
 		}
@@ -91,10 +92,10 @@ func (e *Engine) Explain(ctx context.Context, req Request) (*Explanation, error)
 	return x, nil
 }
 
-// explainer is a finished decision, and the request under each other reading of its path.
+// explainer is a finished decision, and the request under each of its readings.
 type explainer struct {
 	*workspace
-	others []*cond.Frame
+	readings []*identity
 }
 
 func (w *workspace) explainFilter() string {
@@ -109,12 +110,22 @@ func (w *explainer) explainCondition(x *cond.Expr) (why string, holds bool) {
 	if err != nil {
 		return fmt.Sprintf("its condition fails (%q), so the stricter side is taken", w.plan.showFailure(x, err)), false
 	}
-	for _, f := range w.others {
-		if there, _ := x.Eval(f); there && !holds {
-			return fmt.Sprintf("with the path read as %q, %s", f.Values[policy.SlotPath], x.Why(f)), true
+	for _, id := range w.readings {
+		if there, _ := x.Eval(&id.frame); there && !holds {
+			return id.explainReading() + ", " + x.Why(&id.frame), true
 		}
 	}
 	return x.Why(&w.frame), holds
+}
+
+func (id *identity) explainReading() string {
+	switch r := id.reading; {
+	case r.variant > 0:
+		return "with another value of a repeated attribute"
+	case r.path == 0:
+		return "with the path in any letter case"
+	}
+	return fmt.Sprintf("with the path read as %q", id.frame.Values[policy.SlotPath])
 }
 
 func (w *explainer) explainRule(r *rule, action string) (matched bool, why string) {

@@ -18,9 +18,8 @@ type identity struct {
 	disagreements []disagreement
 	// ignored are the given names that the policy does not declare.
 	ignored []string
-	// otherPaths is how many more ways there are to read the path. Reading picks
-	// one of those, counting from 1, or is 0 for the usual one.
-	otherPaths, reading int
+	reading reading
+	pathState
 	// raw holds, by slot, the parts of the request line that the policy does not use, as they were sent.
 	raw [policy.SlotPath + 1]string
 }
@@ -28,36 +27,35 @@ type identity struct {
 // value is an attribute in its one spelling, whether or not the policy uses it.
 func (id *identity) value(p *plan, slot int) string {
 	if slot < len(id.raw) && id.raw[slot] != "" {
-		value, _ := p.spell(slot, id.raw[slot])
-		return value
+		return p.Attributes[slot].Normal(id.raw[slot])
 	}
 	return id.frame.Values[slot]
 }
 
-// identify fills the frame from req, with variant laid over its attributes.
-func (id *identity) identify(p *plan, req *Request, variant []Attribute) error {
-	id.disagreements = id.disagreements[:0]
-	if err := id.observe(p, req, variant); err != nil || len(req.Authenticated) == 0 {
+// identify fills the frame with one reading of req.
+func (id *identity) identify(p *plan, req *Request, r reading) error {
+	id.reading, id.disagreements = r, id.disagreements[:0]
+	if err := id.observe(p, req); err != nil || len(req.Authenticated) == 0 {
 		return err
 	}
 	return id.believe(p, req.Authenticated, false)
 }
 
 // observe is identify without the application's word.
-func (id *identity) observe(p *plan, req *Request, variant []Attribute) error {
+func (id *identity) observe(p *plan, req *Request) error {
 	id.frame.Reset(p.Env)
 	clear(id.raw[:])
 	id.ignored, id.lent = id.ignored[:0], id.lent[:0]
-	id.http, id.claims, id.tried, id.rejected = req.HTTP, nil, false, nil
+	id.http, id.target, id.otherPaths, id.otherCase = req.HTTP, "", 0, false
 	if err := id.accept(p, req.Attributes); err != nil {
 		return err
 	}
-	if len(variant) > 0 {
-		if err := id.accept(p, variant); err != nil {
+	if id.reading.variant > 0 {
+		if err := id.accept(p, req.Also[id.reading.variant-1]); err != nil {
 			return err
 		}
 	}
-	if req.HTTP == nil && len(id.lent) == 0 {
+	if req.HTTP == nil && len(id.lent) == 0 && !p.readsQuery {
 		return nil
 	}
 	if req.HTTP != nil {
@@ -84,6 +82,9 @@ func (id *identity) accept(p *plan, attributes []Attribute) error {
 		if slot, declared := p.slotOf(a.Name); declared {
 			if err := id.offer(p, slot, a.Value); err != nil {
 				return err
+			}
+			if slot == policy.SlotPath {
+				id.target = a.Value
 			}
 		} else if header := p.headerNames[a.Name]; header != "" {
 			id.lent = append(id.lent, Attribute{header, a.Value})
@@ -118,8 +119,8 @@ func sketch(name string) uint {
 
 // offer is set for a value that has to be among those that count.
 func (id *identity) offer(p *plan, slot int, value string) error {
-	if a := p.Attributes[slot]; a.OneOf != nil && !a.OneOf[a.Normal(value)] {
-		return nil
+	if a := p.Attributes[slot]; a.OneOf != nil {
+		value = a.OneOf[a.Normal(value)]
 	}
 	return id.set(p, slot, value)
 }
@@ -132,34 +133,19 @@ func (id *identity) set(p *plan, slot int, value string) error {
 	if len(value) > MaxAttributeBytes {
 		return fmt.Errorf("%w: attribute %s has %d bytes; the most is %d", ErrInvalid, p.Attributes[slot].Name, len(value), MaxAttributeBytes)
 	}
-	if slot == policy.SlotIP {
+	switch slot {
+	case policy.SlotIP:
 		addr, text := normal.Address(value)
 		if !addr.IsValid() {
 			return fmt.Errorf("%w: attribute ip is %.64q, which is not one IP address", ErrInvalid, value)
 		}
 		id.frame.Addr, id.frame.Values[slot] = addr, text
-		return nil
-	}
-	value, others := p.spell(slot, value)
-	id.otherPaths = max(id.otherPaths, len(others))
-	if 0 < id.reading && id.reading <= len(others) {
-		value = others[id.reading-1]
-	}
-	id.frame.Values[slot] = value
-	return nil
-}
-
-// spell normalises any attribute but ip. Only a path has other readings.
-func (p *plan) spell(slot int, value string) (usual string, others []string) {
-	switch slot {
-	case policy.SlotMethod:
-		return strings.ToUpper(value), nil
-	case policy.SlotHost:
-		return normal.Host(value), nil
 	case policy.SlotPath:
-		return normal.Paths(value, p.Env.Spells)
+		id.setPath(p, value)
+	default:
+		id.frame.Values[slot] = p.Attributes[slot].Normal(value)
 	}
-	return p.Attributes[slot].Normal(value), nil
+	return nil
 }
 
 // readHTTP fills in the built-in attributes that the caller left out.

@@ -105,3 +105,14 @@ func TestRequestLineIsNormalWhoeverReadsIt(t *testing.T) {
 		}
 	}
 }
+
+func TestSourcesAreReadFromWhatEnvoyPassesOn(t *testing.T) {
+	r := newRig(t, `
+attributes: {user: [{query: user}, {cookie: user}]}
+rules: [{name: r, by: [user], limit: 99/1m}]`)
+	for given, want := range map[string]string{
+		"path=/a?x=1&user=ann": "user=ann", "cookie=a=1;user=bob": "user=bob", "path=/a cookie=user=bob": "user=bob", "path=/user=ann": "ip=192.0.2.1",
+	} {
+		equal(t, given, r.check("ip=192.0.2.1 " + given).Rules[0].Key(), want)
+	}
+}

@@ -26,7 +26,7 @@ func (w *workspace) findKey(m *match) {
 		value := w.frame.Values[slot]
 		switch {
 		case value != "" && slot != policy.SlotIP:
-			w.keys = appendValue(w.keys, value)
+			w.keys = appendValue(w.keys, w.keyValue(slot))
 		case value != "" || m.rule.IfMissing == policy.UseIP && w.frame.Addr.IsValid():
 			w.keys = appendAddress(w.keys, w.frame.Addr, w.plan.IPv6Prefix)
 			m.byIP = m.byIP || value == ""

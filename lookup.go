@@ -75,7 +75,7 @@ func (p *plan) matchKey(name string, key []Attribute) (*Decision, error) {
 	d, req := new(Decision), &Request{Attributes: key, Costs: []Cost{{Unit: r.terms.unit, Amount: 1}}}
 	w := &d.work
 	w.reset(p)
-	if err := errors.Join(w.readCosts(req), w.identify(p, req, nil)); err != nil {
+	if err := errors.Join(w.readCosts(req), w.identify(p, req, reading{})); err != nil {
 		return nil, err
 	}
 	if len(w.ignored) > 0 {

@@ -33,6 +33,8 @@ type match struct {
 	fellBack bool
 	// doubtful says that a condition failed, so the rule may not apply, or not be enforcing.
 	doubtful bool
+	// partial says that the rule does not apply alike under every reading of the request.
+	partial bool
 	// first and end bound the match's operations and outcomes.
 	first, end int
 }
@@ -68,10 +70,15 @@ func (w *workspace) match(req *Request) error {
 	}
 	rules := w.plan.rulesFor(req.Action)
 	w.unknownAction = rules == nil && req.Action != ""
-	w.reading, w.otherPaths = 0, 0
-	err := w.matchReading(req, rules)
-	if err == nil && w.otherPaths > 0 {
-		err = w.matchEveryReading(req, rules)
+	w.forgetTokens()
+	err := w.matchReading(req, reading{}, rules)
+	if err == nil && (w.ambiguousPath() || len(req.Also) > 0) {
+		err = w.matchOtherReadings(req, rules)
+	}
+	for i := range w.matches {
+		if m := &w.matches[i]; m.enforcing && m.displaces() {
+			w.eachReplaced(m, func(other *match) { other.standing = replaced })
+		}
 	}
 	// Only now, so that a muted rule has still taken the traffic from those it replaces.
 	for i := 0; w.plan.muting && i < len(w.matches); i++ {
@@ -81,63 +88,9 @@ func (w *workspace) match(req *Request) error {
 	return err
 }
 
-// matchEveryReading takes the stricter side on a path that servers read in several
-// ways: any reading blocks it, it is exempt only if all are, and it meets the rules of each.
-func (w *workspace) matchEveryReading(req *Request, rules *policy.RuleSet) error {
-	var all []match
-	var blocked *filter
-	exempt := true
-	// The usual reading comes last, so that it stays in the frame.
-	for reading := w.otherPaths; reading >= 0; reading-- {
-		w.reading, w.filter, w.matches = reading, nil, w.matches[:0]
-		if err := w.matchReading(req, rules); err != nil {
-			return err
-		}
-		if w.filter == nil {
-			all, exempt = append(all, w.matches...), false
-		} else if w.filter.reason == Blocked {
-			blocked = w.filter
-		}
-	}
-	if blocked != nil || !exempt {
-		w.filter, w.matches = blocked, all
-		w.mergeMatches(func(into *match, m match) {
-			into.override, into.limits = max(into.override, m.override), stricter(into.limits, m.limits)
-		})
-	}
-	return nil
-}
-
-func (w *workspace) matchReading(req *Request, rules *policy.RuleSet) error {
-	// The request's own attributes come last, so that they stay in the frame.
-	for _, variant := range req.Also {
-		if err := w.matchVariant(req, variant, rules); err != nil {
-			return err
-		}
-	}
-	if err := w.matchVariant(req, nil, rules); err != nil {
-		return err
-	}
-	if len(req.Also) > 0 || len(w.plan.banningEverywhere) > 0 {
-		w.mergeMatches(func(into *match, m match) {
-			if m.override < into.override {
-				into.override, into.limits = m.override, m.limits
-			} else if m.override == into.override && m.rule.variants != nil {
-				into.limits = stricter(into.limits, m.limits)
-			}
-		})
-	}
-	for i := range w.matches {
-		if m := &w.matches[i]; m.enforcing && m.displaces() {
-			w.eachReplaced(m, func(other *match) { other.standing = replaced })
-		}
-	}
-	return nil
-}
-
-func (w *workspace) matchVariant(req *Request, variant []Attribute, rules *policy.RuleSet) error {
+func (w *workspace) matchReading(req *Request, how reading, rules *policy.RuleSet) error {
 	p := w.plan
-	if err := w.identify(p, req, variant); err != nil {
+	if err := w.identify(p, req, how); err != nil {
 		return err
 	}
 	if len(p.exempt) > 0 {
@@ -152,12 +105,19 @@ func (w *workspace) matchVariant(req *Request, variant []Attribute, rules *polic
 	for _, r := range p.banningEverywhere {
 		w.watch(r)
 	}
-	if rules == nil {
-		return nil
+	if rules != nil {
+		w.tryRules(req, rules)
 	}
+	if len(p.banningEverywhere) > 0 {
+		w.mergeMatches()
+	}
+	return nil
+}
+
+func (w *workspace) tryRules(req *Request, rules *policy.RuleSet) {
 	w.candidates = rules.Index.Candidates(&w.frame, w.candidates[:0])
 	for _, i := range w.candidates {
-		r := &p.rules[rules.List[i].Number]
+		r := &w.plan.rules[rules.List[i].Number]
 		holds, failed := rules.Index.Exact(), false
 		if !holds {
 			holds, failed = w.eval(r.When, r.counters)
@@ -167,7 +127,6 @@ func (w *workspace) matchVariant(req *Request, variant []Attribute, rules *polic
 			w.complete(&w.matches[len(w.matches)-1], req)
 		}
 	}
-	return nil
 }
 
 // complete works out how m's rule counts the request. It may move the matches.
@@ -280,7 +239,7 @@ func (w *workspace) pickOverride(r *rule, candidates []int32) (int, []limit) {
 
 // stricter returns limits that admit only what both of two sets of one rule's limits do.
 func stricter(limits, others []limit) []limit {
-	if len(others) == 0 {
+	if len(others) == 0 || len(limits) == len(others) && &limits[0] == &others[0] {
 		return limits
 	}
 	limits = slices.Clone(limits)
@@ -302,8 +261,8 @@ func stricter(limits, others []limit) []limit {
 	return limits
 }
 
-// mergeMatches puts matches in file order, one for each tally. Settle picks the limits of two that share one.
-func (w *workspace) mergeMatches(settle func(into *match, m match)) {
+// mergeMatches puts matches in file order, one for each tally.
+func (w *workspace) mergeMatches() {
 	slices.SortFunc(w.matches, func(a, b match) int {
 		return cmp.Or(cmp.Compare(a.rule.Number, b.rule.Number), cmp.Compare(a.standing, b.standing), bytes.Compare(a.key, b.key),
 			bytes.Compare(a.member, b.member))
@@ -313,7 +272,7 @@ func (w *workspace) mergeMatches(settle func(into *match, m match)) {
 	for _, m := range w.matches {
 		if n := len(merged) - 1; n >= 0 && merged[n].rule == m.rule && merged[n].standing == m.standing && bytes.Equal(merged[n].key, m.key) {
 			same := &merged[n]
-			settle(same, m)
+			same.override, same.limits = max(same.override, m.override), stricter(same.limits, m.limits)
 			same.cost, same.fellBack = max(same.cost, m.cost), same.fellBack || m.fellBack
 			if !bytes.Equal(m.member, member) { // A tally is charged once, so several values count as a new one.
 				same.member = slices.Concat(same.member, m.member)
@@ -330,7 +289,7 @@ func (w *workspace) mergeMatches(settle func(into *match, m match)) {
 // displaces reports whether m takes over from other rules where it is enforcing.
 // One that is itself replaced still does, so that chains work in any order.
 func (m *match) displaces() bool {
-	return len(m.rule.Replaces) > 0 && m.inPlay() && !m.doubtful
+	return len(m.rule.Replaces) > 0 && m.inPlay() && !m.doubtful && !m.partial
 }
 
 func (m *match) inPlay() bool { return m.standing != skipped && m.standing != watched }

@@ -40,8 +40,8 @@ type Request struct {
 	HTTP *HTTPRequest
 	// Also holds further values for attributes that the request has more than
 	// once. Each element is laid over Attributes and judged as well; a tally is
-	// still charged once. The values describe one request, so an exemption, block,
-	// override or replacement that any of them matches holds for all.
+	// still charged once. No value lends its favour to another: any of them blocks the
+	// request, and an exemption, higher limit or replacement has to hold for all.
 	Also [][]Attribute
 	// Peek asks for the verdict without spending anything.
 	Peek bool

@@ -81,9 +81,12 @@ func (d *Decision) TakeSeat(ctx context.Context) (seats.Seat, error) {
 
 // findLevel passes over a level whose condition fails, and over an exempt one for a path that can be read in several ways.
 func (w *workspace) findLevel() level {
+	if w.otherCase { // or /REPORTS would slip out of the level for /reports
+		w.frame.IgnoreCase(w.pathKey)
+	}
 	last := len(w.plan.levels) - 1
 	for _, l := range w.plan.levels[:last] {
-		if holds, _ := w.eval(l.When, l.counters); holds && (!l.Exempt || w.otherPaths == 0) {
+		if holds, _ := w.eval(l.When, l.counters); holds && (!l.Exempt || !w.ambiguousPath()) {
 			return l
 		}
 	}
@@ -94,7 +97,7 @@ func (w *workspace) findLevel() level {
 func (w *workspace) findFlow(l level) string {
 	start := len(w.keys)
 	for _, slot := range l.By {
-		if value := w.frame.Values[slot]; (value == "" || slot == policy.SlotIP) && w.frame.Addr.IsValid() {
+		if value := w.keyValue(slot); (value == "" || slot == policy.SlotIP) && w.frame.Addr.IsValid() {
 			w.keys = appendAddress(w.keys, w.frame.Addr, w.plan.IPv6Prefix)
 		} else {
 			w.keys = appendValue(w.keys, value)

@@ -34,10 +34,6 @@ func TestPeerExpressDifferences(t *testing.T) {
 			rules: `[{name: all, by: [ip], limit: 3/1m}, {name: login, when: path == "/login", by: [ip], limit: 1/1m}]`,
 			hits:  "/login, /login, /login, /", theirs: "200 429 429 429", ours: "200 429 429 200",
 		},
-		"Letter case in paths": {
-			setup: `app.use("/login", rateLimit({limit: 1}))`, rules: `[{name: r, when: path == "/login", by: [ip], limit: 1/1m}]`,
-			hits: "/login, /LOGIN", theirs: "200 429", ours: "200 200",
-		},
 		"A limit of 0": {
 			setup: `app.use(rateLimit({limit: 0, validate: false}))`, rules: `[{name: r, limit: 0/1m}]`,
 			headers: []string{"retry-after"}, theirs: "429/60", ours: "429",

@@ -138,6 +138,9 @@ func compareRules(old, now version) []Change {
 	if old.policy.IPv6Prefix != now.policy.IPv6Prefix && (slices.Contains(now.By, SlotIP) || len(now.By) > 0 && now.IfMissing == UseIP) {
 		l.add(Restarted, counted, "ipv6_prefix changes from %d to %d, which restarts the tallies that are keyed by an IPv6 address", old.policy.IPv6Prefix, now.policy.IPv6Prefix)
 	}
+	if old.policy.CaseSensitivePaths != now.policy.CaseSensitivePaths && slices.Contains(now.By, SlotPath) {
+		l.add(Restarted, counted, "case_sensitive_paths changes, which restarts the tallies of paths that have capital letters")
+	}
 	kept := l.compareLimits(old.Limits, now.Limits, counted)
 	kept = append(kept, l.compareKinds(old, now, counted)...)
 	if was, is := describeMode(old.Rule), describeMode(now.Rule); was != is {

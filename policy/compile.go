@@ -135,6 +135,10 @@ func (c *compiler) settings(parts []part) {
 			p.IPv6Prefix, c.whole.IPv6Prefix = part.IPv6Prefix, part.IPv6Prefix
 			agree(part.at, "ipv6_prefix", p.IPv6Prefix)
 		}
+		if part.CaseSensitivePaths || part.at.has("case_sensitive_paths") {
+			p.CaseSensitivePaths, c.whole.CaseSensitivePaths = part.CaseSensitivePaths, part.CaseSensitivePaths
+			agree(part.at, "case_sensitive_paths", p.CaseSensitivePaths)
+		}
 		if part.TicketLifetime != "" {
 			p.TicketLifetime = c.duration(part.at, "ticket_lifetime", part.TicketLifetime, defaultTicketLifetime, minTicketLifetime, maxTicketLifetime)
 			c.whole.TicketLifetime = p.TicketLifetime.String()
@@ -198,6 +202,7 @@ func (c *compiler) label(at place, key, word string) {
 }
 
 func (p *Policy) index() {
+	p.Env.IndexCases()
 	for _, filters := range []*Filters{&p.Exempt, &p.Block} {
 		filters.Index = indexOf(filters.List, func(f *Filter) *cond.Expr { return f.When })
 	}

@@ -1,13 +1,11 @@
 package policy
 
 import (
-	"net/netip"
 	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/weir/weir/internal/cond"
-	"github.com/weir/weir/internal/normal"
 )
 
 // condition compiles the condition under a key. It returns nil if there is none, or it is faulty.
@@ -94,34 +92,25 @@ func (c *compiler) warnOfLiterals(at place, expr *cond.Expr) {
 	for _, slot := range expr.Reads() {
 		a := c.policy.Attributes[slot]
 		for _, literal := range expr.Literals(slot) {
-			if literal == "" {
-				continue
-			}
-			if form, why := normalForm(slot, a, literal); form != literal {
-				c.warn(at, "%s is never %q, because %s; write %q", a.Name, literal, why, form)
+			if form := a.Normal(literal); form != literal && literal != "" && slot != SlotIP {
+				c.warn(at, "%s is never %q, because %s; write %q", a.Name, literal, whyNormal(slot, a, literal), form)
 			}
 		}
 	}
 }
 
-func normalForm(slot int, a *Attribute, value string) (form, why string) {
+func whyNormal(slot int, a *Attribute, value string) string {
 	switch {
 	case slot == SlotMethod:
-		return strings.ToUpper(value), "it is made upper case"
+		return "it is made upper case"
 	case slot == SlotHost:
-		return normal.Host(value), "it is made lower case and loses its port and final dot"
+		return "it is made lower case and loses its port and final dot"
 	case slot == SlotPath:
-		return normal.Path(value), "it starts with a slash, is percent-decoded, and loses its query, dot segments and doubled or trailing slashes"
-	case slot == SlotIP:
-		if addr, err := netip.ParseAddr(value); err == nil {
-			return addr.Unmap().String(), "it is written in its shortest form"
-		}
+		return "it starts with a slash, is percent-decoded, and loses its query, dot segments and doubled or trailing slashes"
 	case a.Trim && value != strings.TrimSpace(value):
-		return strings.TrimSpace(value), "it is trimmed"
-	case a.Lower:
-		return strings.ToLower(value), "it is made lower case"
+		return "it is trimmed"
 	}
-	return value, ""
+	return "it is made lower case"
 }
 
 // warnOfGaps reports what a valid policy leaves unused or uncovered.

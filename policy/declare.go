@@ -13,6 +13,12 @@ import (
 // builtIn is in the order of the Slot constants.
 var builtIn = []string{"method", "host", "path", "ip", "domain"}
 
+// spellings has what normalises a built-in attribute.
+var spellings = map[int]func(string) string{
+	SlotMethod: strings.ToUpper, SlotHost: normal.Host, SlotPath: normal.Path,
+	SlotIP: func(value string) string { _, text := normal.Address(value); return text },
+}
+
 var (
 	identifier = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]*$`)
 	httpToken  = regexp.MustCompile("^[A-Za-z0-9!#$%&'*+.^_`|~-]+$")
@@ -44,6 +50,7 @@ func (c *compiler) declarations(parts []part) {
 			c.fail(at, "the policy declares more than %d attributes; remove some", maxAttributes)
 		}
 		a := &Attribute{Name: name, Sources: c.sources(at, spec), Secret: spec.Secret, Trim: spec.Trim, Lower: spec.Lower}
+		a.builtIn = spellings[slot]
 		p.Attributes, p.Slots[name] = append(p.Attributes, a), slot
 		if a.Trim || a.Lower {
 			folds[slot] = a.Normal
@@ -55,7 +62,9 @@ func (c *compiler) declarations(parts []part) {
 		c.forgeable[slot] = !verified && slices.ContainsFunc(a.Sources, Source.unsigned)
 	}
 	var faults map[string][]cond.Error
-	p.Env, faults = cond.NewEnv(cond.Declarations{Attributes: names, IP: SlotIP, Path: builtIn[SlotPath], Lists: lists, Facts: c.whole.Facts, Folds: folds})
+	p.Env, faults = cond.NewEnv(cond.Declarations{
+		Attributes: names, IP: SlotIP, Path: builtIn[SlotPath], AnyCase: !p.CaseSensitivePaths, Lists: lists, Facts: c.whole.Facts, Folds: folds,
+	})
 	for _, name := range sortedKeys(faults) {
 		c.conditionErrors(c.declared[name], c.whole.Facts[name], faults[name])
 	}
@@ -123,20 +132,43 @@ func (c *compiler) claim(at place, name string) Source {
 	return Source{JWT: name, Claim: slices.Index(p.Claims, name)}
 }
 
-func (c *compiler) oneOf(at place, a *Attribute, name string, lists map[string][]string) map[string]bool {
+func (c *compiler) oneOf(at place, a *Attribute, name string, lists map[string][]string) map[string]string {
 	values, ok := lists[name]
 	if !ok {
 		unknown(c, at, "list", name, lists, "declare it under lists")
 	}
-	set := make(map[string]bool, len(values))
+	set := make(map[string]string, len(values))
 	for _, value := range values {
-		set[a.Normal(value)] = true
+		value = a.Normal(value)
+		set[value] = value
 	}
+	addOtherForms(set)
 	return set
 }
 
-// Normal applies Trim and Lower to a value.
+// addOtherForms gives each key's value to those of its other Unicode forms that have none.
+func addOtherForms[V any](m map[string]V) {
+	var keys []string
+	for key := range m {
+		if slices.ContainsFunc(normal.Forms[:], func(form func(string) string) bool { return form(key) != key }) {
+			keys = append(keys, key)
+		}
+	}
+	slices.Sort(keys) // so that every node settles a tie alike
+	for _, key := range keys {
+		for _, form := range normal.Forms {
+			if _, taken := m[form(key)]; !taken {
+				m[form(key)] = m[key]
+			}
+		}
+	}
+}
+
+// Normal spells a value as rules see it. It is "" for an ip that is no address.
 func (a *Attribute) Normal(value string) string {
+	if a.builtIn != nil {
+		return a.builtIn(value)
+	}
 	if a.Trim {
 		value = strings.TrimSpace(value)
 	}

@@ -36,7 +36,7 @@ func (c *compiler) limitsFrom(at place, r *Rule, spec RuleSpec) {
 }
 
 func (c *compiler) limitSource(at place, r *Rule, q quota.Quota, spec LimitFromSpec) *LimitSource {
-	s := &LimitSource{name: spec.Attribute, most: r.most(q)}
+	s := &LimitSource{name: spec.Attribute, own: q.Limit, most: r.most(q)}
 	switch {
 	case spec.Attribute != "" && given(spec.Table, spec.Column) == 0:
 		var ok bool
@@ -65,7 +65,7 @@ func (c *compiler) fromTable(at place, r *Rule, s *LimitSource, spec LimitFromSp
 	if !slices.Contains(r.By, t.slot) {
 		c.requireTrust(at.key("table"), []int{t.slot}, "choose its row of the table while by does not list it")
 	}
-	s.name, s.slot, s.rows = spec.Table+"."+spec.Column, t.slot, t.rows
+	s.name, s.slot, s.rows, s.anyCase = spec.Table+"."+spec.Column, t.slot, t.rows, t.anyCase
 	s.cells = c.column(at.key("column"), t, spec.Column)
 	c.warnOfExcess(t, s, r.Name)
 }

@@ -5,12 +5,13 @@ package policy
 
 import (
 	"crypto/sha256"
+	"net/url"
+	"time"
+
 	"github.com/weir/weir/internal/cidr"
 	"github.com/weir/weir/internal/cond"
 	"github.com/weir/weir/internal/credential"
 	"github.com/weir/weir/quota"
-	"net/url"
-	"time"
 )
 
 // Policy is a compiled policy. It is read-only, and safe for concurrent use.
@@ -24,7 +25,9 @@ type Policy struct {
 	TrustedProxies *cidr.Set
 	// IPv6Prefix is the number of leading bits that key an IPv6 address.
 	IPv6Prefix int
-	Headers    HeaderStyle
+	// CaseSensitivePaths says that no router behind the policy ignores letter case.
+	CaseSensitivePaths bool
+	Headers            HeaderStyle
 	// TicketLifetime is how long a ticket that is not renewed can be settled.
 	TicketLifetime time.Duration
 
@@ -88,10 +91,12 @@ type Attribute struct {
 	Secret bool
 	// Trim and Lower apply to every value, whoever gives it.
 	Trim, Lower bool
-	// OneOf, unless it is nil, holds the only values that count.
-	OneOf map[string]bool
+	// OneOf, unless it is nil, holds the only values that count, under each of their spellings.
+	OneOf map[string]string
 	// Used says that some condition, key or table of the policy reads it.
 	Used bool
+
+	builtIn func(string) string
 }
 
 // Source is a place in an HTTP request. One of its names is set.

@@ -3,6 +3,7 @@ package policy
 import (
 	"strings"
 
+	"github.com/weir/weir/internal/normal"
 	"github.com/weir/weir/quota"
 )
 
@@ -11,10 +12,11 @@ type LimitSource struct {
 	name string
 	slot int
 	// rows, which is nil for an attribute, gives each key's place in cells.
-	rows  map[string]int
-	cells []int64
-	// most is the largest number that the rule can count.
-	most int64
+	// anyCase does so for paths in lower case.
+	rows, anyCase map[string]int
+	cells         []int64
+	// own is the rule's number, and most the largest that it can count.
+	own, most int64
 }
 
 // noNumber stands for a value that is missing or invalid.
@@ -27,6 +29,8 @@ func (s *LimitSource) Limit(values []string) (n int64, ok bool) {
 		n = plainNumber(values[s.slot])
 	} else if row, found := s.rows[values[s.slot]]; found {
 		n = s.cells[row]
+	} else if row, found := s.rowInAnyCase(values[s.slot]); found {
+		n = min(s.cells[row], s.own) // Another spelling earns nothing.
 	} else {
 		return 0, false
 	}
@@ -34,6 +38,14 @@ func (s *LimitSource) Limit(values []string) (n int64, ok bool) {
 		return 0, false
 	}
 	return n, true
+}
+
+func (s *LimitSource) rowInAnyCase(path string) (row int, found bool) {
+	if s.anyCase != nil {
+		var buffer [256]byte
+		row, found = s.anyCase[string(normal.AppendLower(buffer[:0], path))]
+	}
+	return row, found
 }
 
 // String returns the attribute's name, or TABLE.COLUMN. It is "" for nil.

@@ -3,20 +3,21 @@ package policy
 // Spec is a policy as it is written. It has a field for each key of the YAML
 // file, and takes the same text. The doc tags are the descriptions in Schema.
 type Spec struct {
-	TrustedProxies []string                 `yaml:"trusted_proxies,nullable" doc:"Addresses and ranges whose forwarding headers are believed. Default: none."`
-	IPv6Prefix     int                      `yaml:"ipv6_prefix" doc:"Leading bits that key an IPv6 address. Default: 56."`
-	Headers        []string                 `yaml:"headers" doc:"Conventions for the response headers. Default: ietf."`
-	TicketLifetime string                   `yaml:"ticket_lifetime" doc:"How long a ticket that is not renewed can be settled. Default: 10m."`
-	JWT            []JWTSpec                `yaml:"jwt,nullable" doc:"The issuers whose tokens are believed. The first token that verifies gives all the claims."`
-	Attributes     map[string]AttributeSpec `yaml:"attributes,nullable" doc:"Strings that describe a request, beside the built-in method, host, path, ip and domain."`
-	Lists          map[string]ListSpec      `yaml:"lists,nullable" doc:"Named lists of strings, for conditions."`
-	Tables         map[string]TableSpec     `yaml:"tables,nullable" doc:"Named CSV files of limits, for limit_from."`
-	Facts          map[string]string        `yaml:"facts,nullable" doc:"Named conditions, worked out at most once for each request."`
-	Exempt         []FilterSpec             `yaml:"exempt,nullable" doc:"Requests that are admitted without being counted."`
-	Block          []FilterSpec             `yaml:"block,nullable" doc:"Requests that are always refused, unless they are exempt."`
-	Rules          []RuleSpec               `yaml:"rules,nullable" doc:"The limits. Every rule that matches a request counts it."`
-	Seats          *SeatsSpec               `yaml:"seats" doc:"How many requests run at once in each process, and who waits when there are more."`
-	Resources      []ResourceSpec           `yaml:"resources,nullable" doc:"Capacity that clients lease, and police themselves."`
+	TrustedProxies     []string                 `yaml:"trusted_proxies,nullable" doc:"Addresses and ranges whose forwarding headers are believed. Default: none."`
+	IPv6Prefix         int                      `yaml:"ipv6_prefix" doc:"Leading bits that key an IPv6 address. Default: 56."`
+	CaseSensitivePaths bool                     `yaml:"case_sensitive_paths" doc:"Every router behind this policy tells /login from /LOGIN. Default: rules and blocks meet a path in any letter case."`
+	Headers            []string                 `yaml:"headers" doc:"Conventions for the response headers. Default: ietf."`
+	TicketLifetime     string                   `yaml:"ticket_lifetime" doc:"How long a ticket that is not renewed can be settled. Default: 10m."`
+	JWT                []JWTSpec                `yaml:"jwt,nullable" doc:"The issuers whose tokens are believed. The first token that verifies gives all the claims."`
+	Attributes         map[string]AttributeSpec `yaml:"attributes,nullable" doc:"Strings that describe a request, beside the built-in method, host, path, ip and domain."`
+	Lists              map[string]ListSpec      `yaml:"lists,nullable" doc:"Named lists of strings, for conditions."`
+	Tables             map[string]TableSpec     `yaml:"tables,nullable" doc:"Named CSV files of limits, for limit_from."`
+	Facts              map[string]string        `yaml:"facts,nullable" doc:"Named conditions, worked out at most once for each request."`
+	Exempt             []FilterSpec             `yaml:"exempt,nullable" doc:"Requests that are admitted without being counted."`
+	Block              []FilterSpec             `yaml:"block,nullable" doc:"Requests that are always refused, unless they are exempt."`
+	Rules              []RuleSpec               `yaml:"rules,nullable" doc:"The limits. Every rule that matches a request counts it."`
+	Seats              *SeatsSpec               `yaml:"seats" doc:"How many requests run at once in each process, and who waits when there are more."`
+	Resources          []ResourceSpec           `yaml:"resources,nullable" doc:"Capacity that clients lease, and police themselves."`
 }
 
 // AttributeSpec declares an attribute. The zero value is one that the caller gives.

@@ -29,6 +29,8 @@ type table struct {
 	// rows gives the first row of each key, and repeats pairs each later one with it.
 	rows    map[string]int
 	repeats [][2]int
+	// anyCase is rows by the lower case of keys that are paths.
+	anyCase map[string]int
 	// columns holds those that some rule reads, by position.
 	columns  map[int][]int64
 	used     bool
@@ -97,7 +99,7 @@ func (c *compiler) indexRows(t *table) {
 	t.rows = make(map[string]int, len(t.records))
 	for i, row := range t.records {
 		text := row.cell(t.keyColumn)
-		key := normalValue(t.slot, c.policy.Attributes[t.slot], text)
+		key := c.policy.Attributes[t.slot].Normal(text)
 		switch first, repeated := t.rows[key]; {
 		case len(row.cells) > len(t.header):
 			c.warnOfRow(t, row, "the row has more cells than the header, so it is left out; put a value that holds a %s in double quotes", separatorNames[t.separator])
@@ -115,22 +117,16 @@ func (c *compiler) indexRows(t *table) {
 			t.rows[strings.Clone(key)] = i
 		}
 	}
+	addOtherForms(t.rows)
+	if t.slot == SlotPath && !c.policy.CaseSensitivePaths {
+		t.anyCase = make(map[string]int, len(t.rows))
+		for _, key := range sortedKeys(t.rows) {
+			t.anyCase[normal.Lower(key)] = t.rows[key]
+		}
+	}
 	if len(t.records) == 0 {
 		c.warn(t.at.key("file"), "%s has no rows, so each rule's own limit applies", t.path)
 	}
-}
-
-// normalValue spells a value as a request's attribute has it. It is "" for a bad address.
-func normalValue(slot int, a *Attribute, value string) string {
-	switch slot {
-	case SlotIP:
-		_, text := normal.Address(value)
-		return text
-	case SlotMethod, SlotHost, SlotPath:
-		form, _ := normalForm(slot, a, value)
-		return form
-	}
-	return a.Normal(value)
 }
 
 // column returns the numbers under a heading, by row, or nil if there is no such column.

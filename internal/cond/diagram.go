@@ -21,7 +21,7 @@ const (
 // and makes no test twice. One without a test says that a position holds. Nil is the end.
 type step struct {
 	test evaluator
-	// match, if set, is the same test of the value in slot, one call nearer.
+	// match, if set, is the same test of the value in slot where letter case counts, one call nearer.
 	match    func(string) bool
 	slot     int
 	yes, no  *step
@@ -30,10 +30,10 @@ type step struct {
 
 // walk appends the positions that hold, in ascending order.
 func (s *step) walk(f *Frame, into []int32) []int32 {
-	for s != nil {
+	for exact := f.lowerPath == ""; s != nil; {
 		holds := true
 		switch {
-		case s.match != nil:
+		case s.match != nil && exact:
 			holds = s.match(f.Values[s.slot])
 		case s.test != nil:
 			holds, _ = s.test(f)

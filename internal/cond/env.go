@@ -24,6 +24,7 @@ type Declarations struct {
 	Attributes []string            // string variables; the position is the slot
 	IP         int                 // slot of the attribute `ip`
 	Path       string              // name of the attribute that has lost its trailing slash, if any
+	AnyCase    bool                // the path may be read in any letter case: see Frame.IgnoreCase
 	Lists      map[string][]string // list(string) constants
 	Facts      map[string]string   // named conditions, which may use one another in any order
 	// Folds has, by slot, what is done to an attribute's letter case and padding.
@@ -41,20 +42,25 @@ type Error struct {
 
 // Env compiles conditions over one set of declarations. It is safe for concurrent use.
 type Env struct {
-	cel   *cel.Env
-	names []string // everything declared
-	slots map[string]int
-	width int // number of slots
-	ip    int
-	path  string
-	lists map[string]*list
-	facts map[string]*fact
-	folds map[int]func(string) string
+	cel      *cel.Env
+	names    []string // everything declared
+	slots    map[string]int
+	width    int // number of slots
+	ip       int
+	path     string
+	pathSlot int
+	lists    map[string]*list
+	facts    map[string]*fact
+	folds    map[int]func(string) string
 
 	mu   sync.Mutex // held while compiling; guards used and the lists' prepared tests
 	used map[string]bool
 	// spelled holds the lengths of the literal beginnings of tests of the path.
 	spelled radix[int]
+	// caseTests holds the tests of the path by their text. It is nil if letter case always counts.
+	caseTests map[string]*caseTest
+	// anyCase indexes those, and capitals the ones whose constants have some.
+	anyCase, capitals *caseIndex
 }
 
 // fact is a named condition. Its expr is nil until it is compiled.
@@ -96,6 +102,9 @@ func NewEnv(d Declarations) (*Env, map[string][]Error) {
 		width: len(d.Attributes), ip: d.IP, path: d.Path, folds: d.Folds,
 		slots: map[string]int{}, lists: map[string]*list{}, facts: map[string]*fact{}, used: map[string]bool{},
 	}
+	if d.AnyCase {
+		e.caseTests = map[string]*caseTest{}
+	}
 	var variables []cel.EnvOption
 	declare := func(name string, t *cel.Type) bool {
 		if Reserved(name) || e.declares(name) {
@@ -110,6 +119,7 @@ func NewEnv(d Declarations) (*Env, map[string][]Error) {
 			e.slots[name] = slot
 		}
 	}
+	e.pathSlot = e.slots[d.Path]
 	for name, values := range d.Lists {
 		if declare(name, cel.ListType(cel.StringType)) {
 			e.lists[name] = newList(name, slices.Clone(values))

@@ -11,6 +11,11 @@ type Frame struct {
 	Values []string   // by slot; the slot of ip holds Addr's canonical text, or ""
 	Addr   netip.Addr // the parsed ip, or zero
 
+	// lowerPath is set by IgnoreCase.
+	lowerPath string
+	pathSlot  int
+	caseTests []int32 // scratch for CaseMatters
+
 	// Entries are current only if they carry the current stamp, so forgetting them all is one increment.
 	request uint64
 	facts   []outcome
@@ -30,7 +35,13 @@ func (f *Frame) Reset(e *Env) {
 		f.Values, f.facts = resize(f.Values, e.width), resize(f.facts, len(e.facts))
 	}
 	clear(f.Values)
-	f.Addr = netip.Addr{}
+	f.Addr, f.lowerPath, f.pathSlot = netip.Addr{}, "", e.pathSlot
+	f.request++
+}
+
+// IgnoreCase makes the tests of the path ignore letter case, until Reset. Lower is the path in lower case.
+func (f *Frame) IgnoreCase(lower string) {
+	f.lowerPath = lower
 	f.request++
 }
 

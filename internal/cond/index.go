@@ -34,28 +34,37 @@ type bucket struct {
 // NewIndex indexes exprs by position. A nil entry is always true.
 func NewIndex(exprs []*Expr) *Index {
 	guards := make([]*guard, len(exprs))
-	uses := map[key]int{}
 	for i, x := range exprs {
-		if x != nil && x.root.guard != nil && len(exprs) > tinySet {
+		if x != nil {
 			guards[i] = x.root.guard
-			guards[i].count(uses)
+		}
+	}
+	ix := indexGuards(guards)
+	// Guards have done little if they leave conditions to be evaluated always, or need a path split.
+	if ix.buckets > 0 || slices.ContainsFunc(ix.always, func(i int32) bool { return exprs[i] != nil }) {
+		if first, ok := draw(exprs); ok {
+			return &Index{diagram: first, exact: true}
+		}
+	}
+	return ix
+}
+
+func indexGuards(guards []*guard) *Index {
+	uses := map[key]int{}
+	for _, g := range guards {
+		if g != nil {
+			g.count(uses)
 		}
 	}
 	ix := &Index{}
 	for i, g := range guards {
-		if g == nil {
+		if g == nil || len(guards) <= tinySet {
 			ix.always = append(ix.always, int32(i))
 			continue
 		}
 		keys, _ := g.choose(uses)
 		for _, k := range keys {
 			ix.add(k, int32(i))
-		}
-	}
-	// Guards have done little if they leave conditions to be evaluated always, or need a path split.
-	if ix.buckets > 0 || slices.ContainsFunc(ix.always, func(i int32) bool { return exprs[i] != nil }) {
-		if first, ok := draw(exprs); ok {
-			return &Index{diagram: first, exact: true}
 		}
 	}
 	return ix
@@ -97,6 +106,9 @@ func (ix *Index) Candidates(f *Frame, into []int32) []int32 {
 	start := len(into)
 	for _, t := range ix.tables {
 		value := f.Values[t.slot]
+		if f.lowerPath != "" && t.slot == f.pathSlot {
+			value = f.lowerPath
+		}
 		if len(t.equal) > 0 {
 			into = append(into, t.equal[value]...)
 		}
@@ -106,7 +118,7 @@ func (ix *Index) Candidates(f *Frame, into []int32) []int32 {
 			}
 		}
 		if len(t.segments) > 0 {
-			into = ix.appendSegments(f, t, into)
+			into = ix.appendSegments(f, t, value, into)
 		}
 	}
 	if found := into[start:]; len(found) > 1 {
@@ -117,10 +129,10 @@ func (ix *Index) Candidates(f *Frame, into []int32) []int32 {
 }
 
 // appendSegments takes each bucket once, so that a path which repeats a segment cannot multiply the work.
-func (ix *Index) appendSegments(f *Frame, t *table, into []int32) []int32 {
+func (ix *Index) appendSegments(f *Frame, t *table, value string, into []int32) []int32 {
 	f.visited = resize(f.visited, ix.buckets)
 	f.lookup++
-	for segment := range strings.SplitSeq(f.Values[t.slot], "/") {
+	for segment := range strings.SplitSeq(value, "/") {
 		if segment == "" {
 			continue
 		}

@@ -3,6 +3,7 @@ package cond
 import (
 	"fmt"
 	"regexp"
+	"slices"
 	"strconv"
 
 	"cel.dev/cel-go/cel"
@@ -10,22 +11,36 @@ import (
 	"cel.dev/cel-go/common/types"
 	"cel.dev/cel-go/common/types/ref"
 	"cel.dev/cel-go/interpreter"
+
+	"github.com/weir/weir/internal/normal"
 )
 
 // interpret hands e, an expression of type T, to cel-go's interpreter.
 func interpret[T bool | int64](c *compiler, e ast.Expr, text string) func(*Frame) (T, error) {
-	env, calls := c.env, preparedCalls{}
+	env := c.env
 	part := ast.NewCheckedAST(ast.NewAST(e, c.tree.SourceInfo()), c.tree.TypeMap(), c.tree.ReferenceMap())
-	program, err := env.cel.PlanProgram(part,
-		cel.CustomDecoratorV2(calls.substitute(c.tests)),
-		cel.EvalOptions(cel.OptOptimize),
-		cel.CostTracking(calls),
-		cel.CostLimit(maxRunCost))
+	plan := func(anyCase bool) (cel.Program, error) {
+		calls := preparedCalls{}
+		return env.cel.PlanProgram(part,
+			cel.CustomDecoratorV2(calls.substitute(c.tests, anyCase)),
+			cel.EvalOptions(cel.OptOptimize),
+			cel.CostTracking(calls),
+			cel.CostLimit(maxRunCost))
+	}
+	exact, err := plan(false)
+	anyCase := exact
+	if err == nil && slices.Contains(c.expr.reads, env.pathSlot) {
+		anyCase, err = plan(true)
+	}
 	if err != nil {
 		c.fail(e, "%s can never be worked out (%v); correct its constants", text, err)
 		return nil
 	}
 	return func(f *Frame) (result T, _ error) {
+		program := exact
+		if f.lowerPath != "" {
+			program = anyCase
+		}
 		value, _, err := program.Eval(&activation{env, f})
 		if err != nil {
 			return result, fmt.Errorf("%s: %s", text, cause.FindStringSubmatch(err.Error())[1])
@@ -45,7 +60,7 @@ var cause = regexp.MustCompile(`^(?:operation cancelled: )?(unknown time zone|[^
 type preparedCalls map[string]*matcher
 
 // substitute has the interpreter run prepared tests in place of the calls they stand for.
-func (p preparedCalls) substitute(tests map[int64]*test) interpreter.InterpretableDecoratorV2 {
+func (p preparedCalls) substitute(tests map[int64]*test, anyCase bool) interpreter.InterpretableDecoratorV2 {
 	return func(step interpreter.InterpretableV2) (interpreter.InterpretableV2, error) {
 		call, isCall := step.(interpreter.InterpretableCall)
 		t := tests[step.ID()]
@@ -58,6 +73,9 @@ func (p preparedCalls) substitute(tests map[int64]*test) interpreter.Interpretab
 			s, ok := args[0].(types.String)
 			if !ok {
 				return types.MaybeNoSuchOverloadErr(args[0])
+			}
+			if anyCase && t.anyCase != nil {
+				return types.Bool(t.anyCase.match(string(s), normal.Lower(string(s))))
 			}
 			return types.Bool(t.match(string(s)))
 		}), nil

@@ -90,7 +90,19 @@ func (c *compiler) lowerLeaf(e ast.Expr) (evaluator, *guard) {
 		if ranges != nil && slot == c.env.ip {
 			return func(f *Frame) (bool, error) { return ranges.Contains(f.Addr), nil }, nil
 		}
-		return func(f *Frame) (bool, error) { return match(f.Values[slot]), nil }, t.guardOn(slot)
+		anyCase, g := t.anyCase, t.guardOn(slot)
+		if anyCase == nil {
+			return func(f *Frame) (bool, error) { return match(f.Values[slot]), nil }, g
+		}
+		if anyCase.lowered != anyCase.exact {
+			g = anyOf([]*guard{g, anyCase.lowered.guardOn(slot)})
+		}
+		return func(f *Frame) (bool, error) {
+			if f.lowerPath != "" {
+				return anyCase.match(f.Values[slot], f.lowerPath), nil
+			}
+			return match(f.Values[slot]), nil
+		}, g
 	}
 	if call := e.AsCall(); isEquality(call.FunctionName()) {
 		left, leftOK := c.slot(call.Args()[0])

@@ -34,6 +34,35 @@ func (m *matcher) guardOn(slot int) *guard {
 	return m.bound[slot]
 }
 
+// textMatcher is function's test against text, in each of its Unicode forms.
+func textMatcher(function, text string, ofPath bool) (all *matcher, err error) {
+	forms := withOtherForms(function, []string{text})
+	if function == operators.NotEquals && len(forms) > 1 {
+		return &matcher{match: func(s string) bool { return !slices.Contains(forms, s) }}, nil
+	}
+	for _, form := range forms {
+		var m *matcher
+		switch {
+		case isEquality(function):
+			m = equalMatcher(form, function == operators.Equals)
+		case function != overloads.Matches:
+			m = substringMatcher(function, form)
+		default:
+			if m, err = regexpMatcher(form); err != nil {
+				return nil, err
+			}
+		}
+		if ofPath {
+			m = orDirectory(m, function, form)
+		}
+		if all != nil {
+			m = either(all, m)
+		}
+		all = m
+	}
+	return all, nil
+}
+
 func equalMatcher(text string, equal bool) *matcher {
 	if equal {
 		return &matcher{match: func(s string) bool { return s == text }, guard: keyGuard(isEqual, text)}
@@ -89,82 +118,6 @@ func anchoredPrefix(re *syntax.Regexp) string {
 	}
 	prefix, _, _ := strings.Cut(string(re.Sub[1].Rune), "\uFFFD")
 	return prefix
-}
-
-// list is a named or inline list of constants.
-type list struct {
-	name     string // "" if inline
-	values   []string
-	longest  uint64
-	folded   map[int]*list                       // see foldedFor
-	paths    *list                               // see asPaths
-	prepared map[string]func() (*matcher, error) // by function, so that conditions share one set
-}
-
-func newList(name string, values []string) *list {
-	l := &list{name: name, values: values, folded: map[int]*list{}, prepared: map[string]func() (*matcher, error){}}
-	for _, v := range values {
-		l.longest = max(l.longest, uint64(len(v)))
-	}
-	return l
-}
-
-// mapped returns a list of what change makes of each value.
-func (l *list) mapped(change func(string) string) *list {
-	values := make([]string, len(l.values))
-	for i, v := range l.values {
-		values[i] = change(v)
-	}
-	return newList(l.name, values)
-}
-
-// foldedFor returns the list as the attribute in slot would spell its values.
-func (l *list) foldedFor(slot int, fold func(string) string) *list {
-	if l.folded[slot] == nil {
-		l.folded[slot] = l.mapped(fold)
-	}
-	return l.folded[slot]
-}
-
-var listMatchers = map[string]func([]string) (*matcher, error){
-	operators.In: setMatcher, startsWithAny: prefixMatcher, inRange: rangeMatcher, glob: globMatcher, pathPrefixes: pathPrefixMatcher,
-}
-
-// ListError is a fault in a named list.
-type ListError struct {
-	List string
-	// Index is that of the first faulty value, or -1 if none is faulty alone.
-	Index int
-	Cause error
-}
-
-func (e *ListError) Error() string { return fmt.Sprintf("in list %s: %v", e.List, e.Cause) }
-
-func (l *list) matcher(function string) (*matcher, error) {
-	if l.prepared[function] == nil {
-		m, err := listMatchers[function](l.values)
-		if err != nil && l.name != "" {
-			err = &ListError{l.name, slices.IndexFunc(l.values, func(value string) bool {
-				_, alone := listMatchers[function]([]string{value})
-				return alone != nil
-			}), err}
-		}
-		l.prepared[function] = func() (*matcher, error) { return m, err }
-	}
-	return l.prepared[function]()
-}
-
-// prepareLists returns a matcher that holds if function does for any of the lists.
-func prepareLists(function string, lists []*list) (*matcher, error) {
-	first, err := lists[0].matcher(function)
-	if err != nil || len(lists) == 1 {
-		return first, err
-	}
-	rest, err := prepareLists(function, lists[1:])
-	if err != nil {
-		return nil, err
-	}
-	return either(first, rest), nil
 }
 
 func either(first, rest *matcher) *matcher {

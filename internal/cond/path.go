@@ -6,6 +6,8 @@ import (
 
 	"cel.dev/cel-go/common/ast"
 	"cel.dev/cel-go/common/overloads"
+
+	"github.com/weir/weir/internal/normal"
 )
 
 // A path loses its trailing slash before conditions see it, so /api stands for
@@ -20,14 +22,6 @@ func withoutSlash(text string) string {
 		return strings.TrimSuffix(text, "/")
 	}
 	return text
-}
-
-// asPaths returns the list with no trailing slashes.
-func (l *list) asPaths() *list {
-	if l.paths == nil {
-		l.paths = l.mapped(withoutSlash)
-	}
-	return l.paths
 }
 
 // pathPrefixes is the name that startsWithAny is prepared under for a path.
@@ -75,8 +69,8 @@ func (e *Env) noteSpelled(g *guard) {
 		return
 	}
 	for _, k := range g.keys {
-		if k.kind != hasSegment && e.Spells(k.text) < len(k.text) {
-			e.spelled.add(k.text, len(k.text))
+		if text := e.keyed(k.text); k.kind != hasSegment && e.Spells(text) < len(text) {
+			e.spelled.add(text, len(text))
 		}
 	}
 	for _, part := range g.parts {
@@ -88,8 +82,16 @@ func (e *Env) noteSpelled(g *guard) {
 // Call it once everything is compiled.
 func (e *Env) Spells(path string) int {
 	longest := 0
-	for lengths := range e.spelled.along(path) {
+	for lengths := range e.spelled.along(e.keyed(path)) {
 		longest = lengths[0]
 	}
-	return longest
+	return min(longest, len(path)) // A few letters are longer in lower case.
+}
+
+// keyed spells a path as it is filed.
+func (e *Env) keyed(path string) string {
+	if e.caseTests == nil {
+		return path
+	}
+	return normal.Lower(path)
 }

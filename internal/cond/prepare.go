@@ -3,7 +3,7 @@ package cond
 import (
 	"errors"
 	"fmt"
-	"strings"
+	"slices"
 
 	"cel.dev/cel-go/cel"
 	"cel.dev/cel-go/common/ast"
@@ -31,6 +31,8 @@ type test struct {
 	*matcher
 	subject  ast.Expr
 	position int // of the subject among the call's operands
+	// anyCase is set for a test of the path, unless letter case always counts.
+	anyCase *caseTest
 }
 
 func isEquality(function string) bool {
@@ -54,76 +56,63 @@ func (c *compiler) prepare(e ast.Expr) {
 	if _, reversed := constant(args[0]); reversed && isEquality(function) {
 		position = 1
 	}
-	subject, against := args[position], args[1-position]
+	subject, against := args[position], c.constants(args[1-position])
+	isPath := c.isPath(subject)
+	if isPath && (isEquality(function) || slices.Contains([]string{operators.In, overloads.EndsWith, glob}, function)) {
+		against, _ = against.respelled("without slash", withoutSlash)
+	}
 	m, err := c.matcher(function, subject, against)
+	t := &test{matcher: m, subject: subject, position: position}
+	if err == nil && m != nil && isPath && c.env.caseTests != nil {
+		t.anyCase, err = c.prepareAnyCase(e, subject, against)
+	}
 	if err != nil {
-		c.fail(against, "%v", err)
+		c.fail(against.expr, "%v", err)
 		c.errs[len(c.errs)-1].InList, _ = errors.AsType[*ListError](err)
 	} else if m != nil {
-		c.tests[e.ID()] = &test{matcher: m, subject: subject, position: position}
-		if c.isPath(subject) {
+		c.tests[e.ID()] = t
+		c.noteLiterals(function, subject, against)
+		if isPath {
 			c.env.noteSpelled(m.guard)
 		}
 	}
 }
 
 // matcher returns nil for a call that is left to the interpreter.
-func (c *compiler) matcher(function string, subject, against ast.Expr) (*matcher, error) {
+func (c *compiler) matcher(function string, subject ast.Expr, against constants) (*matcher, error) {
 	slot, isAttribute := c.slot(subject)
 	isIP := isAttribute && slot == c.env.ip
 	isString := c.tree.GetType(subject.ID()).Kind() == types.StringKind
-	text, isText := constant(against)
 	isPath := c.isPath(subject)
-	if isPath && (isEquality(function) || function == overloads.EndsWith) {
-		text = withoutSlash(text)
-	}
+	lists := slices.Clone(against.lists)
 
 	switch function {
 	case operators.Equals, operators.NotEquals:
-		if !isText || !isString {
+		if !against.isText || !isString {
 			return nil, nil
 		}
-		c.noteLiterals(subject, text)
-		if isIP && text != "" {
-			return addressMatcher(text, function == operators.Equals)
+		if isIP && against.text != "" {
+			return addressMatcher(against.text, function == operators.Equals)
 		}
-		return equalMatcher(text, function == operators.Equals), nil
-	case overloads.StartsWith, overloads.EndsWith, overloads.Contains:
-		if !isText {
-			return nil, nil
+		return textMatcher(function, against.text, false)
+	case overloads.StartsWith, overloads.EndsWith, overloads.Contains, overloads.Matches:
+		if against.isText {
+			return textMatcher(function, against.text, isPath)
 		}
-		m := substringMatcher(function, text)
-		if isPath {
-			m = orDirectory(m, function, text)
-		}
-		return m, nil
-	case overloads.Matches:
-		if !isText {
+		if function == overloads.Matches {
 			return nil, errors.New(`matches needs a constant pattern in quotes; join several with |, as in "a|b"`)
 		}
-		m, err := regexpMatcher(text)
-		if isPath && err == nil {
-			m = orDirectory(m, function, text)
-		}
-		return m, err
 	case operators.In:
-		lists, ok := c.constantLists(against)
-		if !ok || !isString {
+		if lists == nil || !isString {
 			// Comparing as text would silently miss ranges and other spellings of an address.
-			if isIP && against.AsCall().FunctionName() != "split" {
+			if isIP && against.expr.AsCall().FunctionName() != "split" {
 				return nil, errors.New("`ip in` needs a named list or a list of constants; compare ip with another attribute by ==")
 			}
 			return nil, nil
 		}
 		for i, l := range lists {
-			if isPath {
-				l = l.asPaths()
-				lists[i] = l
-			}
-			if l.name == "" {
-				c.noteLiterals(subject, l.values...)
-			} else if fold := c.env.folds[slot]; isAttribute && fold != nil {
-				lists[i] = l.foldedFor(slot, fold)
+			if fold := c.env.folds[slot]; l.name != "" && isAttribute && fold != nil {
+				lists[i] = l.respelled("as "+subject.AsIdent(), fold)
 			}
 		}
 		if isIP {
@@ -131,78 +120,34 @@ func (c *compiler) matcher(function string, subject, against ast.Expr) (*matcher
 		}
 		return prepareLists(function, lists)
 	case glob, startsWithAny, inRange:
-		lists, ok := c.constantLists(against)
-		if isText {
-			lists = []*list{newList("", []string{text})}
-		} else if !ok {
+		if against.isText {
+			lists = []*list{newList("", []string{against.text})}
+		} else if lists == nil {
 			return nil, fmt.Errorf("%s needs a constant in quotes, a list of constants or a named list", function)
 		}
 		if isPath && function == startsWithAny {
 			function = pathPrefixes
-		} else if isPath && function == glob {
-			for i, l := range lists {
-				lists[i] = l.asPaths()
-			}
 		}
 		return prepareLists(function, lists)
 	}
 	return nil, nil
 }
 
-func (c *compiler) noteLiterals(subject ast.Expr, values ...string) {
-	if slot, ok := c.slot(subject); ok {
-		if c.expr.literals == nil {
-			c.expr.literals = map[int][]string{}
-		}
-		c.expr.literals[slot] = append(c.expr.literals[slot], values...)
+// noteLiterals keeps what Expr.Literals returns.
+func (c *compiler) noteLiterals(function string, subject ast.Expr, against constants) {
+	slot, ok := c.slot(subject)
+	if !ok {
+		return
 	}
-}
-
-// constant returns the value of a string literal, or of several joined by +.
-func constant(e ast.Expr) (string, bool) {
-	var text strings.Builder
-	for _, term := range flatten(e, operators.Add) {
-		s, ok := term.AsLiteral().(types.String)
-		if !ok {
-			return "", false
-		}
-		text.WriteString(string(s))
+	if c.expr.literals == nil {
+		c.expr.literals = map[int][]string{}
 	}
-	return text.String(), true
-}
-
-// constantLists resolves a named list, a list of string constants, or several joined by +.
-func (c *compiler) constantLists(e ast.Expr) ([]*list, bool) {
-	var lists []*list
-	for _, term := range flatten(e, operators.Add) {
-		if term.Kind() == ast.IdentKind && c.env.lists[term.AsIdent()] != nil {
-			lists = append(lists, c.env.lists[term.AsIdent()])
-			continue
-		}
-		if term.Kind() != ast.ListKind {
-			return nil, false
-		}
-		var values []string
-		for _, element := range term.AsList().Elements() {
-			value, ok := constant(element)
-			if !ok {
-				return nil, false
-			}
-			values = append(values, value)
-		}
-		lists = append(lists, newList("", values))
+	if isEquality(function) {
+		c.expr.literals[slot] = append(c.expr.literals[slot], against.text)
 	}
-	return lists, true
-}
-
-// flatten returns the terms of a chain of one operator.
-func flatten(e ast.Expr, operator string) []ast.Expr {
-	if e.Kind() != ast.CallKind || e.AsCall().FunctionName() != operator {
-		return []ast.Expr{e}
+	for _, l := range against.lists {
+		if function == operators.In && l.name == "" {
+			c.expr.literals[slot] = append(c.expr.literals[slot], l.values...)
+		}
 	}
-	var terms []ast.Expr
-	for _, arg := range e.AsCall().Args() {
-		terms = append(terms, flatten(arg, operator)...)
-	}
-	return terms
 }

@@ -225,3 +225,42 @@ func TestDiagramsAgreeWithEval(t *testing.T) {
 		t.Errorf("only %d sets had a diagram", drawn)
 	}
 }
+
+func TestIgnoringCaseIsIndexedAndForeseen(t *testing.T) {
+	d := declarations()
+	d.Path, d.AnyCase = "path", true
+	g, matters := newGenerator(5), 0
+	capitalise := func(text string) string {
+		return strings.NewReplacer("/a", g.pick("/a", "/A"), "/b", g.pick("/b", "/B")).Replace(text)
+	}
+	for range rounds / 10 {
+		env, exprs := newEnv(t, d), make([]*Expr, 1+g.IntN(12))
+		for i := range exprs {
+			exprs[i] = compile(t, env, capitalise(g.condition(g.IntN(3))))
+		}
+		env.IndexCases()
+		ix := NewIndex(exprs)
+		for range 40 {
+			f := g.request(env)
+			lower := f.Values[slotPath]
+			f.Values[slotPath] = capitalise(lower)
+			results := func() (all []string) {
+				for _, x := range exprs {
+					all = append(all, result(x.Eval(f)))
+				}
+				return all
+			}
+			foreseen, exact := env.CaseMatters(f, lower), results()
+			f.IgnoreCase(lower)
+			checkCandidates(t, ix, exprs, f)
+			if !slices.Equal(results(), exact) {
+				if matters++; !foreseen {
+					t.Fatalf("letter case matters to %q on %q", exprs, f.Values)
+				}
+			}
+		}
+	}
+	if matters < rounds/10 {
+		t.Errorf("letter case mattered only %d times", matters)
+	}
+}

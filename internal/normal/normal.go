@@ -8,7 +8,6 @@ import (
 	"net/textproto"
 	"net/url"
 	"strings"
-	"unicode/utf8"
 )
 
 // Host lower-cases a host and drops its port and its final dot.
@@ -30,15 +29,6 @@ func isPlainHost(host string) bool {
 		}
 	}
 	return !strings.HasSuffix(host, ".")
-}
-
-// Lower lower-cases text. Bytes that are not UTF-8 stay as they are, where
-// strings.ToLower would make them all the same.
-func Lower(text string) string {
-	if utf8.ValidString(text) {
-		return strings.ToLower(text)
-	}
-	return text
 }
 
 // Address parses an IP address, with or without brackets, zone and port, and

@@ -10,6 +10,7 @@ import (
 var paths = map[string]string{
 	"/":                          "/",
 	"?x=1":                       "/",
+	"/É/B\xff":                   "/É/B\xff",
 	"/a/b":                       "/a/b",
 	"a/b":                        "/a/b",
 	"/a//b/./":                   "/a/b",
@@ -41,7 +42,10 @@ func FuzzPath(f *testing.F) {
 		f.Add(target)
 	}
 	f.Fuzz(func(t *testing.T, target string) {
-		first, others := normal.Paths(target, func(path string) int { return len(path) / 2 })
+		first, others, lower := normal.Paths(target, func(path string) int { return len(path) / 2 })
+		if want := normal.Lower(first); lower && want != first || string(normal.AppendLower(nil, first)) != want {
+			t.Errorf("%q in lower case is %q", first, want)
+		}
 		for _, got := range append(others, first) {
 			if got[0] != '/' || strings.Contains(got, "//") || strings.Contains(got+"/", "/../") || normal.Path(got) != got {
 				t.Errorf("%q is read as %q, which is not normal", target, got)

@@ -5,13 +5,14 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"unicode/utf8"
 )
 
 // Path returns the path of a request target as most routers see it: without
 // scheme, host and query, percent-decoded, with dot segments resolved, slashes
 // folded and no slash at the end. An escaped slash stays escaped.
 func Path(target string) string {
-	first, _ := Paths(target, func(string) int { return 0 })
+	first, _, _ := Paths(target, func(string) int { return 0 })
 	return first
 }
 
@@ -20,9 +21,11 @@ func Path(target string) string {
 //
 // An escaped slash is usually part of a name, so it is read as a slash only where
 // it hides a dot segment, or lies in the leading bytes of a path that spelled counts.
-func Paths(target string, spelled func(path string) int) (first string, others []string) {
-	if plain := plainPath(target); plain != "" {
-		return plain, nil
+//
+// Lower is set if it was seen in passing that Lower would change none of the paths.
+func Paths(target string, spelled func(path string) int) (first string, others []string, lower bool) {
+	if plain, lower := plainPath(target); plain != "" {
+		return plain, nil, lower
 	}
 	if i := strings.IndexAny(target, "?#"); i >= 0 {
 		target = target[:i]
@@ -38,7 +41,7 @@ func Paths(target string, spelled func(path string) int) (first string, others [
 	}
 	first = path.Clean(target)
 	if !strings.ContainsAny(target, `;\`) && !strings.Contains(target, "%2F") {
-		return first, nil
+		return first, nil, false
 	}
 	add := func(reading string) {
 		if reading = path.Clean(reading); reading != first && !slices.Contains(others, reading) {
@@ -55,7 +58,7 @@ func Paths(target string, spelled func(path string) int) (first string, others [
 			add(split)
 		}
 	}
-	return first, others
+	return first, others, false
 }
 
 var slashes = strings.NewReplacer("%2F", "/", `\`, "/")
@@ -71,24 +74,40 @@ func withoutParameters(text string) string {
 	return strings.Join(segments, "/")
 }
 
-// special marks the bytes that plainPath has to look at.
-var special = [256]bool{'\\': true, '%': true, ';': true, '#': true, '?': true, '/': true}
+// The bytes that plainPath has to look at.
+const (
+	structural = 1 + iota
+	maybeCapital
+)
 
-// plainPath is a quick way to most paths that are already normal. It gives "" for the rest.
-func plainPath(target string) string {
-	if target == "" || target[0] != '/' {
-		return ""
-	}
-	for i := range len(target) {
-		switch c := target[i]; {
-		case !special[c]:
-		case c == '?':
-			return target[:i]
-		case c != '/', i+1 == len(target), target[i+1] == '/', target[i+1] == '.', target[i+1] == '?':
-			return ""
+var special = func() [256]uint8 {
+	kinds := [256]uint8{'\\': structural, '%': structural, ';': structural, '#': structural, '?': structural, '/': structural}
+	for c := range kinds {
+		if 'A' <= c && c <= 'Z' || c >= utf8.RuneSelf {
+			kinds[c] = maybeCapital
 		}
 	}
-	return target
+	return kinds
+}()
+
+// plainPath is a quick way to most paths that are already normal. It gives "" for the rest.
+func plainPath(target string) (plain string, lower bool) {
+	if target == "" || target[0] != '/' {
+		return "", false
+	}
+	lower = true
+	for i := range len(target) {
+		switch c := target[i]; {
+		case special[c] == 0:
+		case special[c] == maybeCapital:
+			lower = false
+		case c == '?':
+			return target[:i], lower
+		case c != '/', i+1 == len(target), target[i+1] == '/', target[i+1] == '.', target[i+1] == '?':
+			return "", false
+		}
+	}
+	return target, lower
 }
 
 // decode undoes escapes once. Those that would change the path's structure stay,

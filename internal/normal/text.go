@@ -1,0 +1,41 @@
+package normal
+
+import (
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"golang.org/x/text/unicode/norm"
+)
+
+// Forms spell text with its accents composed, as keyboards do, and decomposed, as macOS may.
+//
+// A policy's text is tried in both. A request's is left alone, as normalising
+// it would make one user of two that the application tells apart.
+var Forms = [...]func(string) string{norm.NFC.String, norm.NFD.String}
+
+// Lower lower-cases text. Bytes that are not UTF-8 stay as they are, where
+// strings.ToLower would make them all the same.
+func Lower(text string) string {
+	if utf8.ValidString(text) {
+		return strings.ToLower(text)
+	}
+	return string(AppendLower(nil, text))
+}
+
+// AppendLower appends Lower(text).
+func AppendLower(to []byte, text string) []byte {
+	for i := 0; i < len(text); i++ {
+		c := text[i]
+		if 'A' <= c && c <= 'Z' {
+			c += 'a' - 'A'
+		} else if c >= utf8.RuneSelf {
+			if r, size := utf8.DecodeRuneInString(text[i:]); size > 1 {
+				to, i = utf8.AppendRune(to, unicode.ToLower(r)), i+size-1
+				continue
+			}
+		}
+		to = append(to, c)
+	}
+	return to
+}
