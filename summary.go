@@ -1,14 +1,12 @@
 package weir
 
 import (
-	"fmt"
 	"iter"
 	"log/slog"
 	"strings"
 	"time"
 
 	"github.com/weir/weir/policy"
-	"github.com/weir/weir/quota"
 )
 
 // Summary is the verdict and each rule's own on one line, as in "over_limit
@@ -50,7 +48,7 @@ func (d *Decision) LogValue() slog.Value {
 	var rules []slog.Attr
 	for o := range d.byRule() {
 		rules = append(rules, slog.Group(o.Rule.Name,
-			"result", o.result(), "mode", o.Mode.String(), "key", o.Key(), "used", o.Used, "limit", o.limitText()))
+			"result", o.result(), "mode", o.Mode.String(), "key", o.Key(), "used", o.Used, "limit", o.Quota.Describe()))
 	}
 	for _, r := range d.Skipped {
 		rules = append(rules, slog.Group(r.Name, "result", "skipped"))
@@ -73,14 +71,6 @@ func (d *Decision) byRule() iter.Seq[*Outcome] {
 			}
 		}
 	}
-}
-
-// limitText leaves out a lease, which would read as the period of a rate.
-func (o *Outcome) limitText() string {
-	if o.Quota.Algorithm == quota.Leases && o.Quota.Limit != quota.Unlimited {
-		return fmt.Sprintf("%d at once", o.Quota.Limit)
-	}
-	return o.Quota.String()
 }
 
 // result is named as in the metrics.
