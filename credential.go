@@ -154,6 +154,7 @@ func (p *plan) prepareCredentials(old *plan) {
 			note(policy.Source{Header: f.Header})
 		}
 	}
+	memory := new(credential.Memory)
 	now := func() time.Time { return time.UnixMicro(p.clock()) }
 	for _, from := range p.Issuers {
 		note(from.Sources...)
@@ -165,6 +166,6 @@ func (p *plan) prepareCredentials(old *plan) {
 			}
 			p.keySets[url] = issuer.Remote
 		}
-		p.verifiers = append(p.verifiers, credential.NewVerifier(issuer, p.Claims, now))
+		p.verifiers = append(p.verifiers, credential.NewVerifier(issuer, p.Claims, memory, now))
 	}
 }

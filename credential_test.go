@@ -128,6 +128,11 @@ func TestKeySetFollowsRotationAndOutlivesItsServer(t *testing.T) {
 	testbed.Eventually(t, "the new key", func() bool { return r.who("Authorization", next) != anonymous })
 	equal(t, "fetches", fetches.Load(), 2)
 
+	seed.Store(3)
+	r.advance(5 * time.Second)
+	next = sign(jwt.SigningMethodEdDSA, signer(3), "", nil)
+	testbed.Eventually(t, "a new key that no kid names", func() bool { return r.who("Authorization", next) != anonymous })
+
 	server.Close()
 	r.SetPolicy(r.Policy())
 	equal(t, "after a reload", r.who("Authorization", next), "user=ann 5")

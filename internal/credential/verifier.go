@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/golang-jwt/jwt/v5"
@@ -19,9 +18,7 @@ const (
 	leeway = 5 * time.Second
 	// trustFor is how long a token is believed without its signature being checked
 	// again, and so how long one outlives its key.
-	trustFor = time.Minute
-	// generation is how many tokens are remembered before the older half is dropped.
-	generation    = 50_000
+	trustFor      = time.Minute
 	maxTokenBytes = 16 << 10
 )
 
@@ -41,20 +38,12 @@ type Verifier struct {
 	claims []string
 	now    func() time.Time
 	parser *jwt.Parser
-
-	// Only tokens that verified are remembered, so inventing some evicts nobody.
-	mu            sync.RWMutex
-	recent, older map[[sha256.Size]byte]verified
-}
-
-type verified struct {
-	values []string
-	until  time.Time
+	memory *Memory
 }
 
 // NewVerifier returns a verifier that reads the given claims.
-func NewVerifier(issuer Issuer, claims []string, now func() time.Time) *Verifier {
-	return &Verifier{issuer: issuer, claims: claims, now: now, parser: jwt.NewParser(
+func NewVerifier(issuer Issuer, claims []string, memory *Memory, now func() time.Time) *Verifier {
+	return &Verifier{issuer: issuer, claims: claims, memory: memory, now: now, parser: jwt.NewParser(
 		jwt.WithIssuer(issuer.Name), jwt.WithAudience(issuer.Audiences...), jwt.WithExpirationRequired(),
 		jwt.WithLeeway(leeway), jwt.WithTimeFunc(now), jwt.WithJSONNumber(),
 	)}
@@ -68,33 +57,30 @@ func LooksLikeJWT(token string) bool {
 // Verify returns the values of the verifier's claims, which the caller must not change.
 func (v *Verifier) Verify(token string) ([]string, error) {
 	digest, now := sha256.Sum256([]byte(token)), v.now()
-	v.mu.RLock()
-	known, ok := v.recent[digest]
-	if !ok {
-		known = v.older[digest]
-	}
-	v.mu.RUnlock()
-	if now.Before(known.until) {
+	known := v.memory.recall(digest)
+	switch {
+	case known.by == v && now.Before(known.until):
 		return known.values, nil
+	case known.by != nil && known.by.issuer.Name != v.issuer.Name:
+		return nil, jwt.ErrTokenInvalidIssuer
 	}
 
 	claims := jwt.MapClaims{}
 	if _, err := v.parser.ParseWithClaims(token, claims, v.keysFor); err != nil {
+		// A new key need not have a new kid, or any.
+		if remote := v.issuer.Remote; remote != nil && (errors.Is(err, errUnknownKey) || errors.Is(err, jwt.ErrTokenSignatureInvalid)) {
+			remote.refreshAfter(urgentInterval, now)
+		}
 		return nil, err
 	}
-	known = verified{make([]string, len(v.claims)), now.Add(trustFor)}
+	known = verified{v, make([]string, len(v.claims)), now.Add(trustFor)}
 	if expiry, _ := claims.GetExpirationTime(); expiry.Before(known.until) { // the parser has required one
 		known.until = expiry.Time
 	}
 	for i, name := range v.claims {
 		known.values[i] = text(find(claims, name))
 	}
-	v.mu.Lock()
-	defer v.mu.Unlock()
-	if v.recent == nil || len(v.recent) >= generation {
-		v.recent, v.older = map[[sha256.Size]byte]verified{}, v.recent
-	}
-	v.recent[digest] = known
+	v.memory.keep(digest, known)
 	return known.values, nil
 }
 
@@ -104,9 +90,10 @@ func (v *Verifier) keysFor(token *jwt.Token) (any, error) {
 	if issuer, _ := token.Claims.GetIssuer(); issuer != v.issuer.Name {
 		return nil, jwt.ErrTokenInvalidIssuer
 	}
-	keys, remote := v.issuer.Keys, v.issuer.Remote
-	if remote != nil {
+	keys := v.issuer.Keys
+	if remote := v.issuer.Remote; remote != nil {
 		keys = *remote.keys.Load()
+		remote.refreshAfter(routineInterval, v.now())
 	}
 	id, _ := token.Header["kid"].(string)
 	var set jwt.VerificationKeySet
@@ -116,13 +103,7 @@ func (v *Verifier) keysFor(token *jwt.Token) (any, error) {
 		}
 	}
 	if set.Keys == nil {
-		if remote != nil {
-			remote.refreshAfter(urgentInterval, v.now())
-		}
 		return nil, errUnknownKey
-	}
-	if remote != nil {
-		remote.refreshAfter(routineInterval, v.now())
 	}
 	return set, nil
 }
@@ -146,9 +127,14 @@ func find(claims map[string]any, name string) any {
 	if value, ok := claims[name]; ok {
 		return value
 	}
-	for key, value := range claims {
-		if inner, ok := value.(map[string]any); ok && strings.HasPrefix(name, key+".") {
-			return find(inner, name[len(key)+1:])
+	for i := range len(name) {
+		if name[i] != '.' {
+			continue
+		}
+		if inner, ok := claims[name[:i]].(map[string]any); ok {
+			if value := find(inner, name[i+1:]); value != nil {
+				return value
+			}
 		}
 	}
 	return nil
