@@ -219,7 +219,7 @@ func TestBadBodies(t *testing.T) {
 func TestBodyLimit(t *testing.T) {
 	h := newHandler(t, testPolicy)
 	body := prefix + `"cost": 1}`
-	body += strings.Repeat(" ", MaxBodyBytes-len(body))
+	body += strings.Repeat(" ", weir.MaxCallBytes-len(body))
 	wantError(t, post(h, body+" "), http.StatusRequestEntityTooLarge, "larger than 1048576 bytes")
 	chunked := io.MultiReader(strings.NewReader(body + " "))
 	wantError(t, serve(h, http.MethodPost, "/v1/check", chunked), http.StatusRequestEntityTooLarge, "larger than")

@@ -86,19 +86,19 @@ func (d *capacityDecoder) amount() (allocate.Amount, error) {
 
 // HandleCapacity adds /v1/capacity.
 func (h *Handler) HandleCapacity(a *allocate.Allocator) {
-	h.Handle("/v1/capacity", only(withoutBrowsers(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	h.Handle("/v1/capacity", posted(func(w http.ResponseWriter, r *http.Request) {
 		var d capacityDecoder
 		h.serve(w, r, d.decode, func(*call) error {
 			// A caller that hangs up must not cut short a call to the store, which would look like an outage.
 			switch err := d.answer(context.WithoutCancel(r.Context()), w, a); {
 			case errors.Is(err, allocate.ErrUnknown):
-				fail(w, http.StatusNotFound, fmt.Sprintf("the policy has no resource %q; add it under resources", d.resource))
+				Fail(w, http.StatusNotFound, fmt.Sprintf("the policy has no resource %q; add it under resources", d.resource))
 			case err != nil:
-				fail(w, http.StatusServiceUnavailable, err.Error())
+				Fail(w, http.StatusServiceUnavailable, err.Error())
 			}
 			return nil
 		})
-	})), http.MethodPost))
+	}))
 }
 
 func (d *capacityDecoder) answer(ctx context.Context, w http.ResponseWriter, a *allocate.Allocator) error {

@@ -1,180 +1,79 @@
 package api
 
 import (
-	"bytes"
+	"context"
 	"errors"
 	"net/http"
+	"strconv"
 	"time"
-	"unicode/utf8"
 
-	"github.com/go-json-experiment/json/jsontext"
-	"golang.org/x/text/encoding/charmap"
-
-	"github.com/weir/weir"
+	"github.com/weir/weir/internal/tracing"
 )
 
-// MaxHeaders bounds the header lines of a raw request.
-const MaxHeaders = 1024
+// deliveryTimeout bounds the reply to a check that has waited.
+const deliveryTimeout = 10 * time.Second
 
-var (
-	checkFields = []string{"attributes", "authenticated", "action", "cost", "peek", "request", "finish", "wait_ms", "holder"}
-	rawFields   = []string{"method", "uri", "host", "peer", "via_proxy", "headers", "encoding"}
-)
+var errHungUp = errors.New("the caller closed its connection before the answer, so its slot was given back")
 
-// checkDecoder turns the body of /v1/check into a Request.
-type checkDecoder struct {
-	reader
-	request weir.Request
-	raw     weir.HTTPRequest
-	// lines backs the values of raw.Header.
-	lines  []string
-	latin1 bool
-}
+func (c *call) decodeCheck() error { return c.check.decode(&c.body) }
 
-// decode consumes body, and overwrites d.request.
-func (d *checkDecoder) decode(body *bytes.Buffer) error {
-	d.request = weir.Request{
-		Attributes: d.request.Attributes[:0], Authenticated: d.request.Authenticated[:0], Costs: d.request.Costs[:0], Finish: weir.FinishByTicket,
-	}
-	return d.document(body, checkFields, d.field)
-}
-
-func (d *checkDecoder) field(name string) (err error) {
-	switch name {
-	case "attributes":
-		err = d.attributes(&d.request.Attributes)
-	case "authenticated":
-		err = d.attributes(&d.request.Authenticated)
-	case "action":
-		d.request.Action, err = d.string()
-	case "cost":
-		err = d.costs(&d.request.Costs)
-	case "finish":
-		err = d.finish()
-	case "wait_ms":
-		var ms int64
-		ms, err = d.whole("wait", weir.MaxWait.Milliseconds())
-		d.request.Wait = time.Duration(ms) * time.Millisecond
-	case "holder":
-		d.request.Holder, err = d.string()
-	case "peek":
-		d.request.Peek, err = d.bool()
-	case "request":
-		err = d.rawRequest()
-	}
-	return err
-}
-
-func (d *checkDecoder) attributes(list *[]weir.Attribute) error {
-	return d.object(nil, func(name string) error {
-		if len(*list) == weir.MaxAttributes {
-			return d.wrong("is past the limit of %d attributes", weir.MaxAttributes)
+func (h *Handler) check(w http.ResponseWriter, r *http.Request) {
+	h.serve(w, r, (*call).decodeCheck, func(c *call) (err error) {
+		if c.check.request.Wait > 0 {
+			err = h.wait(w, r, c)
+		} else {
+			// A call to the store that was cut short could take a slot that nobody knows of.
+			err = h.engine.Decide(tracing.Detach(r.Context()), &c.check.request, &c.decision)
 		}
-		value, err := d.string()
-		*list = append(*list, weir.Attribute{Name: name, Value: value})
-		return err
+		if err != nil {
+			return err
+		}
+		return c.deliver(w, r)
 	})
 }
 
-func (d *checkDecoder) finish() error {
-	way, err := d.string()
-	switch {
-	case err != nil || way == "ticket":
-		return err
-	case way != "never":
-		return d.wrong(`must be "ticket" or "never"`)
-	}
-	d.request.Finish = weir.FinishNever
-	return nil
-}
+// Drain ends every wait, now and from now on, with the verdict of the moment.
+func (h *Handler) Drain() { h.drain() }
 
-func (d *checkDecoder) rawRequest() error {
-	if d.raw.Header == nil {
-		d.raw.Header = http.Header{}
-	}
-	clear(d.raw.Header)
-	d.raw, d.lines = weir.HTTPRequest{Header: d.raw.Header}, d.lines[:0]
-	d.request.HTTP, d.latin1 = &d.raw, false
-	err := d.object(rawFields, d.rawField)
-	if err == nil && d.latin1 {
-		err = d.restoreBytes()
-	}
-	if d.raw.Host == "" {
-		d.raw.Host = d.raw.Header.Get("Host")
+// wait is a check that may stand in line for longer than the server lets a reply take.
+// Setting a deadline fails only on a connection that is gone, which ends r's context.
+func (h *Handler) wait(w http.ResponseWriter, r *http.Request, c *call) error {
+	ctx, leave := context.WithCancel(r.Context())
+	defer leave()
+	defer context.AfterFunc(h.draining, leave)()
+	control := http.NewResponseController(w)
+	_ = control.SetWriteDeadline(time.Time{})
+	err := h.engine.Decide(ctx, &c.check.request, &c.decision)
+	_ = control.SetWriteDeadline(time.Now().Add(deliveryTimeout))
+	if h.draining.Err() != nil {
+		w.Header().Set("Connection", "close")
 	}
 	return err
 }
 
-func (d *checkDecoder) rawField(name string) (err error) {
-	switch name {
-	case "method":
-		d.raw.Method, err = d.string()
-	case "uri":
-		d.raw.URI, err = d.string()
-	case "host":
-		d.raw.Host, err = d.string()
-	case "peer":
-		d.raw.Peer, err = d.string()
-	case "via_proxy":
-		d.raw.ViaProxy, err = d.bool()
-	case "encoding":
-		var name string
-		name, err = d.string()
-		if d.latin1 = name == "latin1"; err == nil && !d.latin1 && name != "utf8" {
-			err = d.wrong(`must be "utf8" or "latin1"`)
-		}
-	case "headers":
-		err = d.object(nil, d.header)
+// deliver replies with the decision, and gives back a slot that the caller will not hear of.
+func (c *call) deliver(w http.ResponseWriter, r *http.Request) error {
+	d := &c.decision
+	if d.Lease > 0 && r.Context().Err() != nil {
+		_ = d.Cancel(r.Context()) // Failing that, the lease runs out.
+		return errHungUp
 	}
-	return err
-}
-
-// restoreBytes undoes the decoding that let a client send any bytes as JSON.
-func (d *checkDecoder) restoreBytes() (err error) {
-	restore := func(text *string) {
-		if err == nil && utf8.RuneCountInString(*text) != len(*text) {
-			*text, err = charmap.ISO8859_1.NewEncoder().String(*text)
-		}
+	d.SetHeaders(w.Header())
+	c.reply = append(d.AppendJSON(c.reply[:0]), '\n')
+	if d.Lease == 0 {
+		send(w, d.Status(), c.reply)
+		return nil
 	}
-	restore(&d.raw.URI)
-	restore(&d.raw.Host)
-	for _, lines := range d.raw.Header {
-		for i := range lines {
-			restore(&lines[i])
-		}
-	}
-	if err != nil {
-		return errors.New(`"request" has a character past U+00FF, though its encoding is latin1`)
+	w.Header().Set("Content-Length", strconv.Itoa(len(c.reply)))
+	send(w, d.Status(), c.reply)
+	if err := http.NewResponseController(w).Flush(); err != nil && !errors.Is(err, http.ErrNotSupported) {
+		_ = d.Cancel(r.Context())
 	}
 	return nil
 }
 
-func (d *checkDecoder) header(name string) error {
-	name = http.CanonicalHeaderKey(name)
-	switch d.json.PeekKind() {
-	case jsontext.KindString:
-		return d.headerLine(name)
-	case jsontext.KindBeginArray:
-		return d.until(jsontext.KindEndArray, func() error { return d.headerLine(name) })
-	default:
-		return d.mismatch("a string or a list of strings")
-	}
-}
-
-func (d *checkDecoder) headerLine(name string) error {
-	value, err := d.string()
-	if err != nil {
-		return err
-	}
-	n := len(d.lines)
-	if n == MaxHeaders {
-		return d.wrong("is past the limit of %d header lines", MaxHeaders)
-	}
-	d.lines = append(d.lines, value)
-	if earlier := d.raw.Header[name]; earlier != nil {
-		d.raw.Header[name] = append(earlier, value)
-	} else {
-		d.raw.Header[name] = d.lines[n : n+1 : n+1]
-	}
-	return nil
+func (h *Handler) identity(w http.ResponseWriter, r *http.Request) {
+	h.serve(w, r, (*call).decodeCheck, func(c *call) error {
+		return done(w, h.engine.ReportIdentity(r.Context(), &c.check.request))
+	})
 }

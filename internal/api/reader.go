@@ -43,7 +43,7 @@ func reword(err error) error {
 	var syntax *jsontext.SyntacticError
 	switch {
 	case errors.Is(err, io.EOF):
-		return errors.New(`the body is empty; send a JSON object such as {"attributes": {"user": "ann"}}`)
+		return errors.New(`the body is empty; send a JSON object`)
 	case !errors.As(err, &syntax):
 		return err
 	case errors.Is(err, jsontext.ErrDuplicateName):
@@ -71,6 +71,14 @@ func (r *reader) object(fields []string, member func(name string) error) error {
 		}
 		return member(name)
 	})
+}
+
+// list calls item to read each element.
+func (r *reader) list(item func() error) error {
+	if r.json.PeekKind() != jsontext.KindBeginArray {
+		return r.mismatch("a list")
+	}
+	return r.until(jsontext.KindEndArray, item)
 }
 
 // until opens the next object or array, and calls next for as long as it lasts.

@@ -1,12 +1,8 @@
 package envoy
 
 import (
-	"bytes"
-	"net/http"
-	"net/http/httptest"
 	"testing"
 
-	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/weir/weir"
@@ -29,20 +25,5 @@ func BenchmarkDoor(b *testing.B) {
 			b.Fatal(err)
 		}
 		c.wire = c.response.Append(c.wire[:0])
-	}
-}
-
-func BenchmarkJSON(b *testing.B) {
-	s := NewJudges(weir.New(parse(b, "rules: [{name: u, by: [user], limit: 1B/1m}]"), weir.Options{}))
-	text, _ := protojson.Marshal(request("user=ann plan=free tag=x path=/api/items"))
-	body := bytes.NewReader(text)
-	r := httptest.NewRequest(http.MethodPost, "/json", body)
-	b.ReportAllocs()
-	for b.Loop() {
-		body.Reset(text)
-		w := httptest.NewRecorder()
-		if s.ServeHTTP(w, r); w.Code != http.StatusOK {
-			b.Fatal(w.Body)
-		}
 	}
 }

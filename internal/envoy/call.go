@@ -2,6 +2,7 @@ package envoy
 
 import (
 	"bytes"
+	"errors"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
@@ -9,6 +10,7 @@ import (
 	"google.golang.org/grpc/mem"
 	"google.golang.org/grpc/status"
 
+	"github.com/weir/weir"
 	"github.com/weir/weir/internal/envoy/rls"
 )
 
@@ -32,10 +34,14 @@ func (s *Server) handle(_ any, stream grpc.ServerStream) error {
 	if c.malformed != nil {
 		return status.Error(codes.InvalidArgument, c.malformed.Error())
 	}
-	if err := s.ShouldRateLimit(stream.Context(), &c.request, &c.response); err != nil {
-		return err
+	switch err := s.ShouldRateLimit(stream.Context(), &c.request, &c.response); {
+	case err == nil:
+		return stream.SendMsg(c)
+	case errors.Is(err, weir.ErrInvalid):
+		return status.Error(codes.InvalidArgument, err.Error())
+	default:
+		return status.FromContextError(err).Err()
 	}
-	return stream.SendMsg(c)
 }
 
 // codec reads and writes calls, and leaves other messages to the stock codec.

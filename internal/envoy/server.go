@@ -5,6 +5,7 @@ package envoy
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net"
 	"slices"
 	"sync"
@@ -12,14 +13,12 @@ import (
 
 	rlsv3 "github.com/envoyproxy/go-control-plane/envoy/service/ratelimit/v3"
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/encoding"
 	"google.golang.org/grpc/encoding/proto"
 	"google.golang.org/grpc/health"
 	healthpb "google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/reflection"
-	"google.golang.org/grpc/status"
 
 	"github.com/weir/weir"
 	"github.com/weir/weir/internal/envoy/rls"
@@ -98,20 +97,15 @@ func Tuning() []grpc.ServerOption {
 	}
 }
 
-// ShouldRateLimit has the domain's judge overwrite response. Its errors are gRPC statuses.
+// ShouldRateLimit has the domain's judge overwrite response. An error that wraps weir.ErrInvalid is the caller's fault.
 func (js Judges) ShouldRateLimit(ctx context.Context, request *rls.Request, response *rls.Response) error {
 	if err := request.Validate(); err != nil {
-		return status.Error(codes.InvalidArgument, err.Error())
+		return fmt.Errorf("%w: %w", weir.ErrInvalid, err)
 	}
 	response.Reset(len(request.Descriptors))
 	for _, j := range js {
-		switch judged, err := j.Judge(ctx, request, response); {
-		case errors.Is(err, weir.ErrInvalid):
-			return status.Error(codes.InvalidArgument, err.Error())
-		case err != nil:
-			return status.FromContextError(err).Err()
-		case judged:
-			return nil
+		if judged, err := j.Judge(ctx, request, response); judged || err != nil {
+			return err
 		}
 	}
 	return nil

@@ -28,11 +28,11 @@ type door struct {
 	often  rate.Sometimes
 }
 
-// Register adds /v1/auth and /v1/auth/nginx to mux, for every method.
-func Register(mux *http.ServeMux, engine *weir.Engine, log *slog.Logger) {
+// Register adds /v1/auth and /v1/auth/nginx with handle, for every method.
+func Register(handle func(path string, h http.Handler), engine *weir.Engine, log *slog.Logger) {
 	d := &door{engine: engine, log: log, often: rate.Sometimes{Interval: time.Minute}}
-	mux.Handle("/v1/auth", d.handler(problem.Problem.Write))
-	mux.Handle("/v1/auth/nginx", d.handler(refuseNginx))
+	handle("/v1/auth", d.handler(problem.Problem.Write))
+	handle("/v1/auth/nginx", d.handler(refuseNginx))
 }
 
 // refuseNginx answers 403, since nginx makes a 500 of any other refusal. With

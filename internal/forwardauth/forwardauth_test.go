@@ -30,7 +30,7 @@ rules: [{name: one, by: [ip], limit: 1/1h}]`))
 	for _, path := range []string{"/v1/auth", "/v1/auth/nginx"} {
 		var log bytes.Buffer
 		mux := http.NewServeMux()
-		Register(mux, weir.New(p, weir.Options{}), slog.New(slog.NewTextHandler(&log, nil)))
+		Register(mux.Handle, weir.New(p, weir.Options{}), slog.New(slog.NewTextHandler(&log, nil)))
 		ask := func(method, header string) *httptest.ResponseRecorder {
 			r, w := httptest.NewRequest(method, path+"?q=1", nil), httptest.NewRecorder()
 			r.RemoteAddr = "@"
@@ -82,7 +82,7 @@ func TestForwardAuthHoldsAndTakesNoSlot(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var log bytes.Buffer
 		mux, logger, began := http.NewServeMux(), slog.New(slog.NewTextHandler(&log, nil)), time.Now()
-		Register(mux, weir.New(p, weir.Options{Logger: logger}), logger)
+		Register(mux.Handle, weir.New(p, weir.Options{Logger: logger}), logger)
 		for i := range 3 {
 			r, w := httptest.NewRequest(http.MethodGet, "/v1/auth", nil), httptest.NewRecorder()
 			r.Header.Set("X-Forwarded-Uri", "/")

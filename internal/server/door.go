@@ -83,7 +83,7 @@ func removeStaleSocket(ctx context.Context, path string) {
 }
 
 func (s *Server) apiService() service {
-	handler := s.tracing.Join(s.envoyHealth(s.api))
+	handler := s.tracing.Join(s.api)
 	if s.config.Token == "" {
 		return s.httpService("http", handler)
 	}

@@ -44,18 +44,10 @@ func (s *Server) stats() weir.Stats {
 }
 
 // envoyHealth answers /healthcheck as envoyproxy/ratelimit does, whose probes may use any method.
-func (s *Server) envoyHealth(next http.Handler) http.Handler {
-	if s.envoy == nil {
-		return next
+func (s *Server) envoyHealth(w http.ResponseWriter, _ *http.Request) {
+	if !s.ready() {
+		w.WriteHeader(http.StatusInternalServerError)
+		return
 	}
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		switch {
-		case r.URL.Path != "/healthcheck":
-			next.ServeHTTP(w, r)
-		case s.ready():
-			_, _ = io.WriteString(w, "OK")
-		default:
-			w.WriteHeader(http.StatusInternalServerError)
-		}
-	})
+	_, _ = io.WriteString(w, "OK")
 }

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net/http"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -98,8 +99,11 @@ func (s *Server) open(ctx context.Context) (err error) {
 	}
 	s.api = api.New(s.engine, s.ready)
 	s.api.HandleCapacity(s.allocator)
-	s.api.HandleDecision("/json", s.judges)
-	forwardauth.Register(&s.api.ServeMux, s.engine, s.log)
+	s.api.HandleEnvoy(s.judges.ShouldRateLimit)
+	forwardauth.Register(s.api.Handle, s.engine, s.log)
+	if s.envoy != nil {
+		s.api.Handle("/healthcheck", http.HandlerFunc(s.envoyHealth))
+	}
 	for _, d := range s.doors {
 		d.service = d.build()
 	}

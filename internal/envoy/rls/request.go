@@ -1,6 +1,6 @@
 // Package rls holds the messages of Envoy's rate limit service
 // (envoy.service.ratelimit.v3) as plain structs whose memory can be reused, and
-// their protobuf encoding.
+// their encodings.
 //
 // Unlike the generated code, it accepts strings that are not UTF-8. Envoy copies
 // header values into them, and admits a request whose call fails.
@@ -23,11 +23,15 @@ const (
 )
 
 var (
-	errFieldNumber     = errors.New("malformed RateLimitRequest: invalid field number")
-	errNoDomain        = errors.New("rate limit domain must not be empty")
-	errNoDescriptors   = errors.New("rate limit descriptor list must not be empty")
-	errManyDescriptors = fmt.Errorf("more than %d descriptors", MaxDescriptors)
-	errManyEntries     = fmt.Errorf("more than %d descriptor entries", MaxEntries)
+	errFieldNumber   = errors.New("malformed RateLimitRequest: invalid field number")
+	errNoDomain      = errors.New("rate limit domain must not be empty")
+	errNoDescriptors = errors.New("rate limit descriptor list must not be empty")
+)
+
+// The errors for a request that is past a limit.
+var (
+	ErrManyDescriptors = fmt.Errorf("more than %d descriptors", MaxDescriptors)
+	ErrManyEntries     = fmt.Errorf("more than %d descriptor entries", MaxEntries)
 )
 
 // Request is a RateLimitRequest.
@@ -83,9 +87,9 @@ func (r *Request) Validate() error {
 	case len(r.Descriptors) == 0:
 		return errNoDescriptors
 	case len(r.Descriptors) > MaxDescriptors:
-		return errManyDescriptors
+		return ErrManyDescriptors
 	case entries > MaxEntries:
-		return errManyEntries
+		return ErrManyEntries
 	}
 	return nil
 }
@@ -110,7 +114,7 @@ func (r *Request) Unmarshal(b []byte) error {
 
 func (r *Request) readDescriptor(d *decoder) {
 	if len(r.Descriptors) == MaxDescriptors {
-		d.err = errManyDescriptors
+		d.err = ErrManyDescriptors
 		return
 	}
 	r.Descriptors = append(r.Descriptors, Descriptor{})
@@ -133,7 +137,7 @@ func (r *Request) readDescriptor(d *decoder) {
 
 func (r *Request) readEntry(d *decoder) {
 	if len(r.entries) == MaxEntries {
-		d.err = errManyEntries
+		d.err = ErrManyEntries
 		return
 	}
 	var e Entry

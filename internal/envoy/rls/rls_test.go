@@ -49,7 +49,7 @@ func FuzzUnmarshal(f *testing.F) {
 		err := got.Unmarshal(wire)
 		var want rlsv3.RateLimitRequest
 		switch wantErr := proto.Unmarshal(wire, &want); {
-		case errors.Is(err, errManyDescriptors), errors.Is(err, errManyEntries):
+		case errors.Is(err, ErrManyDescriptors), errors.Is(err, ErrManyEntries):
 			return
 		case wantErr != nil && strings.Contains(wantErr.Error(), "UTF-8"):
 			return

@@ -1,4 +1,4 @@
-package envoy
+package rls
 
 import (
 	"encoding/json"
@@ -10,8 +10,6 @@ import (
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/structpb"
-
-	"github.com/weir/weir/internal/envoy/rls"
 )
 
 // FuzzResponseJSON holds /json to what protojson makes of the gRPC door's bytes.
@@ -22,14 +20,14 @@ func FuzzResponseJSON(f *testing.F) {
 	f.Add("é\"\n<", uint8(7), uint8(7), uint32(1<<32-1), uint32(2))
 	f.Fuzz(func(t *testing.T, text string, parts, unit uint8, n, multiplier uint32) {
 		text = strings.ToValidUTF8(text, "?")
-		var r rls.Response
+		var r Response
 		if r.Reset(2); parts&1 != 0 {
-			limit := rls.Limit{Name: text, RequestsPerUnit: n, Unit: rls.Unit(unit % 8), UnitMultiplier: multiplier}
-			r.Code, r.Statuses[1] = rls.OverLimit, rls.Status{Code: rls.OverLimit, HasLimit: true, Limit: limit, Remaining: n / 2, ResetSeconds: int64(n)}
-			r.Headers, r.RequestHeaders = []rls.Entry{{Key: text, Value: "1"}}, []rls.Entry{{Key: "delay", Value: text}}
+			limit := Limit{Name: text, RequestsPerUnit: n, Unit: Unit(unit % 8), UnitMultiplier: multiplier}
+			r.Code, r.Statuses[1] = OverLimit, Status{Code: OverLimit, HasLimit: true, Limit: limit, Remaining: n / 2, ResetSeconds: int64(n)}
+			r.Headers, r.RequestHeaders = []Entry{{Key: text, Value: "1"}}, []Entry{{Key: "delay", Value: text}}
 		}
 		if parts&2 != 0 {
-			r.Metadata = []rls.Entry{{Key: "rule", Value: text}, {Key: "reason"}}
+			r.Metadata = []Entry{{Key: "rule", Value: text}, {Key: "reason"}}
 		}
 		if parts&4 != 0 {
 			more, _ := structpb.NewStruct(map[string]any{"rule": "other", "list": []any{n, nil, true, map[string]any{text: text}}})
@@ -40,7 +38,7 @@ func FuzzResponseJSON(f *testing.F) {
 			t.Fatal(err)
 		}
 		reference, _ := protojson.Marshal(&message)
-		body, err := responseJSON(&r)
+		body, err := r.AppendJSON(nil)
 		var got, want any
 		if err != nil || json.Unmarshal(body, &got) != nil || json.Unmarshal(reference, &want) != nil || !reflect.DeepEqual(got, want) {
 			t.Fatalf("got %s (error %v), want %s", body, err, reference)
