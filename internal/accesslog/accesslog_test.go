@@ -82,13 +82,17 @@ var samples = []sample{
 	{format: "combined", line: `2001:db8::1 - "" [04/Jan/2027:19:11:19 +0530] "GET /a\"b c HTTP/2.0" 200 - "x\\" "say \" \"hi\"" "198.51.100.9, 10.0.0.1"`,
 		want: `13:41:19|2001:db8::1|GET|/a"b c|200|User-Agent=say " "hi"|X-Forwarded-For=198.51.100.9, 10.0.0.1`},
 	{format: "combined", line: combined, want: `13:41:19|192.0.2.1|GET|/|200`},
-	{format: "combined", line: combined + ` "-" "curl" 17 "router@file" "http://10.0.0.2" 3ms`, want: `13:41:19|192.0.2.1|GET|/|200|User-Agent=curl`},
+	{format: "combined", line: combined + ` "-" "curl" 17 "more" "fields" 0.003`, want: `13:41:19|192.0.2.1|GET|/|200|User-Agent=curl`},
+	{format: "traefik_common", line: `127.0.0.1 - - [04/Jan/2027:13:41:19 +0000] "GET /a?id=1" HTTP/1.1" 200 3 "-" "-" 21 "app@file" "http://127.0.0.1:9000" 7ms`,
+		want: `13:41:19|127.0.0.1|GET|/a?id=1"|200|7ms`},
 	{format: "combined", line: `unix: - ann lee [04/Jan/2027:13:41:19 +0000] "GET /" 200`, want: `13:41:19|127.0.0.1|GET|/|200|user=ann lee`},
 	{format: "vhost_combined", line: "shop.example:443 " + combined + ` "-" "-"`, want: `13:41:19|192.0.2.1|GET|shop.example:443|/|200`},
 	{format: "envoy", line: `[2027-01-04T13:41:19.853Z] "POST /login?a=1 HTTP/1.1" 401 - 0 0 2 - "198.51.100.9, 192.0.2.1,192.0.2.2" "Bot "1" \é" "80fb2b08" "shop.example" "-"`,
 		want: `13:41:19.853|POST|shop.example|/login?a=1|401|2ms|via|X-Forwarded-For=198.51.100.9, 192.0.2.1,192.0.2.2|User-Agent=Bot "1" \é`},
+	{format: "envoy", line: `[2027-01-04T13:41:19.853Z] "GET /a?id=1" HTTP/1.1" 200 - 0 3 2 0 "192.0.2.2" "-" "cb44ac7f" "shop.example" "127.0.0.1:9000"`,
+		want: `13:41:19.853|GET|shop.example|/a?id=1"|200|2ms|via|X-Forwarded-For=192.0.2.2`},
 	{format: "caddy", line: `{"level":"error","ts":1799070079.8449438,"logger":"http.log.access","request":{"remote_ip":"127.0.0.1","method":"POST","host":"shop.example","uri":"/login?a=1",` +
-		`"headers":{"X-Forwarded-For":["198.51.100.9, 192.0.2.1"],"Authorization":[],"User-Agent":["Bot \"1\" \\é"]}},"user_id":"","duration":0.000007273,"status":401,"resp_headers":{"Server":["Caddy"]}}`,
+		`"headers":{"X-Forwarded-For":["198.51.100.9, 192.0.2.1"],"Authorization":[],"User-Agent":["Bot \"1\" \\é"]}},"user_id":"","duration":0.000007273,"size":0,"status":401,"resp_headers":{"Server":["Caddy"]}}`,
 		want: `13:41:19.844937|127.0.0.1|POST|shop.example|/login?a=1|401|7.273µs|X-Forwarded-For=198.51.100.9, 192.0.2.1|User-Agent=Bot "1" \é`},
 	{format: "traefik", line: `{"ClientAddr":"127.0.0.1:39274","ClientHost":"198.51.100.9, 192.0.2.1","ClientUsername":"-","DownstreamStatus":401,"Duration":1897975,"RequestHost":"shop.example",` +
 		`"RequestMethod":"POST","RequestPath":"/login?a=1","StartUTC":"2027-01-04T13:41:19.865305084Z","level":"info","request_User-Agent":"curl","time":"2027-01-04T13:41:20Z"}`,
@@ -313,4 +317,17 @@ func FuzzEscapes(f *testing.F) {
 			t.Fatalf("%q: %v, %+v", agent, err, records)
 		}
 	})
+}
+
+func TestServersOtherLinesAreNoRequests(t *testing.T) {
+	const caddy = `{"ts":1799070079.8,"request":{"remote_ip":"127.0.0.1","method":"GET","uri":"/"},"duration":0.001,"status":502,`
+	for name, log := range map[string]string{
+		"Caddy's error beside the access": caddy + `"logger":"http.log.error","err_id":"x"}` + "\n" + caddy + `"logger":"http.log.access","size":0}`,
+		"Envoy's protocol error": `[2027-01-04T13:41:19.179Z] "- - HTTP/1.1" 400 DPE 0 11 7 - "-" "-" "-" "-" "-"` + "\n" +
+			`[2027-01-04T13:41:19.853Z] "GET / HTTP/1.1" 200 - 0 3 2 0 "192.0.2.2" "-" "cb44ac7f" "shop.example" "-"`,
+	} {
+		if records, _, err := read(t, accesslog.Options{}, log); err != nil || len(records) != 1 || records[0].Line != 2 {
+			t.Errorf("%s: %d requests, error %v; want only the second line", name, len(records), err)
+		}
+	}
 }

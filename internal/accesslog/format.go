@@ -42,7 +42,7 @@ var (
 	forwardedFor = target{part: header, name: "X-Forwarded-For"}
 )
 
-// variables are nginx's, and last two for Envoy's format.
+// variables are nginx's, and last two for the formats of Envoy and Traefik.
 var variables = map[string]target{
 	"time_local": {part: endTime}, "time_iso8601": {part: endTime}, "msec": {part: endTime}, "request_time": seconds,
 	"remote_addr": {part: peer}, "remote_user": user, "status": {part: status},
@@ -53,6 +53,10 @@ var variables = map[string]target{
 
 // formats are in the order in which they are tried.
 var formats = []*format{
+	{
+		name: "traefik_common", unescaped: true, fields: variables,
+		template: `$remote_addr $_ $remote_user [$start_time] "$request" $status $_ "$http_referer" "$http_user_agent" $_ "$_" "$_" ${duration_ms}ms`,
+	},
 	{name: "combined", template: common, required: "status", fields: variables},
 	{name: "vhost_combined", template: "$host " + common, required: "status", fields: variables},
 	{
@@ -60,7 +64,8 @@ var formats = []*format{
 		template: `[$start_time] "$request" $status $_ $_ $_ $duration_ms $_ ` +
 			`"$http_x_forwarded_for" "$http_user_agent" "$http_x_request_id" "$host" "$_"`,
 	},
-	{name: "caddy", marks: []string{"ts", "request.uri"}, headers: "request.headers.", fields: map[string]target{
+	// Caddy tells of a failed request a second time, in a line that has no size.
+	{name: "caddy", marks: []string{"ts", "request.uri", "size"}, headers: "request.headers.", fields: map[string]target{
 		"ts": {part: endTime}, "duration": seconds, "status": {part: status}, "user_id": user,
 		"request.remote_ip": {part: peer}, "request.remote_addr": {part: peer},
 		"request.method": {part: method}, "request.host": {part: host}, "request.uri": {part: uri},

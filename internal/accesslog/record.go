@@ -144,7 +144,7 @@ func (b *builder) set(t *target, value string) (err error) {
 
 func (b *builder) setRequestLine(line string) error {
 	verb, rest, ok := strings.Cut(line, " ")
-	if !ok || verb == "" || strings.ContainsFunc(verb, func(r rune) bool { return r <= ' ' || r > '~' }) {
+	if !ok || absent(verb) || strings.ContainsFunc(verb, func(r rune) bool { return r <= ' ' || r > '~' }) {
 		return fmt.Errorf("%.40q is not an HTTP request", line)
 	}
 	if i := strings.LastIndex(rest, " HTTP/"); i >= 0 {

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 
 	"golang.org/x/text/encoding/unicode"
@@ -167,5 +168,5 @@ func (s *scanner) likeliest(line string) parser {
 	if len(s.candidates) > 1 && (strings.HasPrefix(line, "{") || strings.HasPrefix(line, "[{") || strings.TrimSpace(line) == "[") {
 		return s.candidates[len(s.candidates)-1].parser
 	}
-	return s.candidates[0].parser
+	return s.candidates[max(slices.IndexFunc(s.candidates, func(c candidate) bool { return c.name == "combined" }), 0)].parser
 }

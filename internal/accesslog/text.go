@@ -119,6 +119,7 @@ func (f *textField) end(line string, escaped bool) int {
 		switch {
 		case escaped && f.until[0] == '"' && (from-len(strings.TrimRight(line[:from], `\`)))%2 == 1:
 		case f.until[0] == ' ' && inList(line, from):
+		case f.name == "request" && strings.HasPrefix(line[from:], `" HTTP/`): // Envoy and Traefik leave a URI's quote as it is.
 		default:
 			return from
 		}
