@@ -6,13 +6,16 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"net/http"
 	"strings"
 	"time"
 
 	"github.com/go-json-experiment/json"
+
+	"github.com/weir/weir/internal/endpoint"
 )
+
+const callTimeout = 30 * time.Second
 
 // ErrUnconfirmed is wrapped by the errors of a call that was not at fault.
 var ErrUnconfirmed = errors.New("no confirmation")
@@ -20,54 +23,63 @@ var ErrUnconfirmed = errors.New("no confirmation")
 // Client calls the admin API. Address is HOST:PORT, a URL, or unix:PATH.
 type Client struct{ Address, Token string }
 
+// locate gives the address as package endpoint takes it, and the path at which a reverse proxy has put the port.
+func (c Client) locate() (address, mount string) {
+	scheme, rest, isURL := strings.Cut(c.Address, "://")
+	switch {
+	case strings.HasPrefix(c.Address, "unix:"):
+		return c.Address, ""
+	case isURL:
+		host, _, _ := strings.Cut(rest, "/")
+		return scheme + "://" + host, strings.TrimRight(rest[len(host):], "/")
+	case strings.HasPrefix(c.Address, ":"): // as WEIR_ADMIN is in a server's container
+		return "http://localhost" + c.Address, ""
+	}
+	return "http://" + c.Address, ""
+}
+
 // Call posts body to a path under /api/, or gets the path if body is nil, and decodes the reply.
 func (c Client) Call(ctx context.Context, path string, body, reply any) error {
 	if !strings.Contains(c.Address, ":") {
 		return fmt.Errorf("%q is no admin port; write HOST:PORT, a URL or unix:PATH", c.Address)
 	}
-	// No proxy from the environment gets to see the token.
-	base, transport := c.Address, &http.Transport{DisableKeepAlives: true}
-	if socket, ok := strings.CutPrefix(base, "unix:"); ok {
-		base = "localhost"
-		transport.DialContext = func(ctx context.Context, _, _ string) (net.Conn, error) {
-			return new(net.Dialer).DialContext(ctx, "unix", socket)
-		}
+	address, mount := c.locate()
+	base, transport, header, err := endpoint.OpenWeir(address, nil, c.Token)
+	if err != nil {
+		return err
 	}
-	if strings.HasPrefix(base, ":") { // as WEIR_ADMIN is in a server's container
-		base = "localhost" + base
-	}
-	if !strings.Contains(base, "://") {
-		base = "http://" + base
-	}
+	defer transport.CloseIdleConnections()
 	method, text := http.MethodGet, []byte(nil)
 	if body != nil {
-		var err error
 		if text, err = json.Marshal(body); err != nil {
 			return err
 		}
 		method = http.MethodPost
 	}
-	request, err := http.NewRequestWithContext(ctx, method, strings.TrimRight(base, "/")+"/api/"+path, bytes.NewReader(text))
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	request, err := http.NewRequestWithContext(ctx, method, base+mount+"/api/"+path, bytes.NewReader(text))
 	if err != nil {
 		return err
 	}
-	request.Header.Set("Content-Type", "application/json")
-	if c.Token != "" {
-		request.Header.Set("Authorization", "Bearer "+c.Token)
-	}
-	response, err := (&http.Client{Transport: transport, Timeout: 30 * time.Second}).Do(request)
+	request.Header = header
+	// A redirect is not followed: that would turn a change into a GET, whose 200 would pass for success.
+	response, err := transport.RoundTrip(request)
 	if err != nil {
-		return fmt.Errorf("%w from the admin port; is --admin right? %w", ErrUnconfirmed, err)
+		return fmt.Errorf("%w from the admin port at %s; is --admin right? %w", ErrUnconfirmed, address, err)
 	}
 	defer func() { _ = response.Body.Close() }()
 	if response.StatusCode == http.StatusOK {
-		return json.UnmarshalRead(response.Body, reply)
+		if err := json.UnmarshalRead(response.Body, reply); err != nil {
+			return fmt.Errorf("%w: %s did not answer as an admin port does; is --admin right? %w", ErrUnconfirmed, address, err)
+		}
+		return nil
 	}
 	var refusal struct {
 		Error string `json:"error"`
 	}
 	_ = json.UnmarshalRead(response.Body, &refusal) // Another program's reply has only its status.
-	message := cmp.Or(refusal.Error, c.Address+" answered "+response.Status)
+	message := cmp.Or(refusal.Error, address+" answered "+response.Status)
 	if response.StatusCode >= http.StatusInternalServerError {
 		return fmt.Errorf("%w: %s", ErrUnconfirmed, message)
 	}

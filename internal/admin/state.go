@@ -155,13 +155,10 @@ func (e *Entry) describe(p *policy.Policy, r *policy.Rule) {
 }
 
 func limitText(q quota.Quota) string {
-	if q.Algorithm == quota.Leases && q.Limit != quota.Unlimited {
-		return fmt.Sprintf("%d at once", q.Limit)
-	}
 	if q.Burst > 0 && q.Limit != quota.Unlimited {
 		return fmt.Sprintf("%s (burst %d)", q, q.Burst)
 	}
-	return q.String()
+	return q.Describe()
 }
 
 func (a *Admin) candidate(context.Context) (*activity.Comparison, error) {

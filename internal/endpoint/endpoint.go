@@ -52,7 +52,7 @@ func Open(address string, config *tls.Config) (*url.URL, *http.Transport, error)
 	return &url.URL{Scheme: u.Scheme, Host: u.Host}, transport, nil
 }
 
-// OpenWeir is Open for a Weir server's HTTP API. The header is that of every call.
+// OpenWeir is Open for a Weir server's HTTP API or admin port. The header is that of every call.
 func OpenWeir(address string, config *tls.Config, token string) (string, *http.Transport, http.Header, error) {
 	base, transport, err := Open(address, config)
 	token = strings.TrimSpace(token)
@@ -62,7 +62,7 @@ func OpenWeir(address string, config *tls.Config, token string) (string, *http.T
 	case config != nil && base.Scheme != "https":
 		return "", nil, nil, errors.New("the option TLS needs an https address")
 	case strings.ContainsFunc(token, unicode.IsControl):
-		return "", nil, nil, errors.New("the option Token has a control character")
+		return "", nil, nil, errors.New("the token has a control character")
 	}
 	header := http.Header{"Content-Type": {"application/json"}}
 	if token != "" {
