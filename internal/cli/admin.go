@@ -17,10 +17,11 @@ import (
 	"github.com/weir/weir/internal/admin"
 )
 
+const keyHint = "write a key as user=ann"
+
 // adminOptions are the flags of one subcommand of admin.
 type adminOptions struct {
 	client               admin.Client
-	token                secret
 	format, reason, life string
 }
 
@@ -47,16 +48,14 @@ in the store: it reaches every node within two seconds, survives restarts, and e
 func (o *adminOptions) command(cmd *cobra.Command, run func(args []string) (report, error)) *cobra.Command {
 	flags := cmd.Flags()
 	flags.SortFlags = false
-	o.token = secret{flag: "admin-token", to: &o.client.Token}
 	flags.StringVar(&o.client.Address, "admin", defaultAdmin, "`ADDR` of a server's admin port: HOST:PORT, a URL or unix:PATH")
-	flags.StringVar(o.token.to, "admin-token", "", "its `TOKEN`; other users can read a flag, so prefer the variable or the file")
-	flags.StringVar(&o.token.file, "admin-token-file", "", "`FILE` that holds --admin-token")
+	token := secretFlag(cmd, &o.client.Token, "admin-token", "its `TOKEN`")
 	formatFlag(cmd, &o.format)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if flags.Lookup("reason") != nil && strings.TrimSpace(o.reason) == "" {
 			return errors.New("say why with --reason; it goes in the log")
 		}
-		if err := o.token.read(); err != nil {
+		if err := token.read(); err != nil {
 			return err
 		}
 		r, err := run(args)
@@ -90,24 +89,13 @@ func (o *adminOptions) controlCommand(cmd *cobra.Command, build func(args []stri
 	})
 }
 
-func parseKey(args []string) (key []weir.Attribute, err error) {
-	for _, arg := range args {
-		name, value, ok := strings.Cut(arg, "=")
-		if !ok || name == "" {
-			return nil, fmt.Errorf("%q is not NAME=VALUE; write a key as user=ann", arg)
-		}
-		key = append(key, weir.Attribute{Name: name, Value: value})
-	}
-	return key, nil
-}
-
 func newKeyCommand(name, short string) *cobra.Command {
 	o, cmd := new(adminOptions), &cobra.Command{Use: name + " RULE [NAME=VALUE...]", Short: short, Args: cobra.MinimumNArgs(1)}
 	if name != "inspect" {
 		o.reasonFlag(cmd)
 	}
 	return o.command(cmd, func(args []string) (report, error) {
-		key, err := parseKey(args[1:])
+		key, err := parseAttributes(args[1:], keyHint)
 		if err != nil {
 			return nil, err
 		}
@@ -121,7 +109,7 @@ func newKeyLimit() *cobra.Command {
 		Use: "limit RULE LIMIT [NAME=VALUE...]", Short: "Give one key another limit, on the same tally", Args: cobra.MinimumNArgs(2),
 		Example: `  weir admin limit signed_in 5000/1m user=ann --for 2d --reason "migration"`,
 	}, func(args []string) (admin.ControlRequest, error) {
-		key, err := parseKey(args[2:])
+		key, err := parseAttributes(args[2:], keyHint)
 		return admin.ControlRequest{Kind: weir.KeyLimit, Rule: args[0], Limit: args[1], Key: key}, err
 	})
 }

@@ -166,7 +166,7 @@ func describeLimits(override int, limits []quota.Quota) []limitReport {
 			continue
 		}
 		_, period, _ := strings.Cut(q.String(), "/")
-		l := limitReport{Override: override, Limit: limitText(q), Burst: q.Burst, Algorithm: q.Algorithm.String(), Period: period, WorstCase: new(q.WorstCase())}
+		l := limitReport{Override: override, Limit: q.Describe(), Burst: q.Burst, Algorithm: q.Algorithm.String(), Period: period, WorstCase: new(q.WorstCase())}
 		if q.Align != quota.FirstHit {
 			l.Align = q.Align.String()
 		}

@@ -17,7 +17,7 @@ func ruleNotes(r *policy.Rule) []string {
 		}
 	}
 	for i, source := range r.LimitFrom {
-		note(source != nil, "takes its number from %s; %s is the fallback", source, limitText(r.Limits[i]))
+		note(source != nil, "takes its number from %s; %s is the fallback", source, r.Limits[i].Describe())
 	}
 	note(r.CallerLimit, "lets the caller name another limit")
 	note(r.Refunds, "lets the caller give units back")
@@ -33,13 +33,6 @@ func ruleNotes(r *policy.Rule) []string {
 		notes = append(notes, banText(r.Ban))
 	}
 	return notes
-}
-
-func limitText(q quota.Quota) string {
-	if q.Algorithm == quota.Leases && q.Limit != quota.Unlimited {
-		return fmt.Sprintf("%d at once", q.Limit)
-	}
-	return q.String()
 }
 
 func shareText(s *policy.Share, limits []quota.Quota) string {

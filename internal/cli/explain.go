@@ -78,15 +78,8 @@ func (o *explainOptions) completeAttribute(*cobra.Command, []string, string) ([]
 
 func (o *explainOptions) request(args []string) (request weir.Request, err error) {
 	request.Action = o.action
-	for _, arg := range args {
-		name, value, ok := strings.Cut(arg, "=")
-		if !ok || name == "" {
-			return request, fmt.Errorf("%q is not NAME=VALUE; write an attribute as user=ann, and name the policy with --policy", arg)
-		}
-		if slices.ContainsFunc(request.Attributes, func(a weir.Attribute) bool { return a.Name == name }) {
-			return request, fmt.Errorf("attribute %q is given twice", name)
-		}
-		request.Attributes = append(request.Attributes, weir.Attribute{Name: name, Value: value})
+	if request.Attributes, err = parseAttributes(args, "write an attribute as user=ann, and name the policy with --policy"); err != nil {
+		return request, err
 	}
 	for _, text := range o.costs {
 		unit, number, ok := strings.Cut(text, "=")
@@ -148,9 +141,8 @@ func (r explainReport) print(p *page) {
 	d := r.Decision
 	for i := range d.Rules {
 		o := &d.Rules[i]
-		limit := choose(o.Quota.Algorithm == quota.Leases, fmt.Sprint(o.Quota.Limit, " at once"), o.Quota.String())
 		limits = append(limits, []string{
-			o.Rule.Name, o.Mode.String(), cmp.Or(o.Key(), "(everybody)"), limit,
+			o.Rule.Name, o.Mode.String(), cmp.Or(o.Key(), "(everybody)"), o.Quota.Describe(),
 			fmt.Sprintf("%s=%d", o.Unit, o.Cost), choose(o.Over, o.Reason.String(), "fits"),
 		})
 	}
@@ -169,11 +161,4 @@ func (r explainReport) print(p *page) {
 		verdict += "; no rule limits this request"
 	}
 	p.line("%s", verdict)
-}
-
-func choose(condition bool, yes, no string) string {
-	if condition {
-		return yes
-	}
-	return no
 }

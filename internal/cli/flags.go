@@ -13,6 +13,7 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
+	"github.com/weir/weir"
 	"github.com/weir/weir/internal/server"
 	"github.com/weir/weir/store/memory"
 )
@@ -70,6 +71,24 @@ func parseAddress(text string) (string, error) {
 		return "", errors.New("write HOST:PORT, such as 127.0.0.1:8080 (or :8080 for every interface), unix:PATH, or off")
 	}
 	return text, nil
+}
+
+func parseAttributes(args []string, hint string) (list []weir.Attribute, err error) {
+	for _, arg := range args {
+		name, value, ok := strings.Cut(arg, "=")
+		if !ok || name == "" {
+			return nil, fmt.Errorf("%q is not NAME=VALUE; %s", arg, hint)
+		}
+		if slices.ContainsFunc(list, func(a weir.Attribute) bool { return a.Name == name }) {
+			return nil, fmt.Errorf("attribute %q is given twice", name)
+		}
+		list = append(list, weir.Attribute{Name: name, Value: value})
+	}
+	return list, nil
+}
+
+func maxMemoryFlag(cmd *cobra.Command, to *int64, usage string) {
+	parsedFlag(cmd, to, parseMemory, "max-memory", "SIZE", fmt.Sprintf("%dMiB", memory.DefaultMaxBytes>>20), usage)
 }
 
 func parseMemory(text string) (int64, error) {

@@ -16,7 +16,6 @@ import (
 	"github.com/weir/weir/internal/replay"
 	"github.com/weir/weir/policy"
 	"github.com/weir/weir/quota"
-	"github.com/weir/weir/store/memory"
 )
 
 const maxTop = 100_000
@@ -52,7 +51,7 @@ and are merged by time. With no LOG, or -, standard input is read.`,
 	flags.StringVar(&o.Log.Nginx, "nginx-format", "", "read logs that nginx wrote with this `LOG_FORMAT`")
 	flags.StringArrayVar(&o.Log.Fields, "field", nil, "read a part of a request from a field of the log, as `NAME=FIELD`; repeat for several")
 	parsedFlag(cmd, &o.Log.Reorder, durationFrom(0), "reorder", "TIME", quota.FormatPeriod(accesslog.DefaultReorder), "how far out of order a line may be")
-	parsedFlag(cmd, &o.MaxMemory, parseMemory, "max-memory", "SIZE", fmt.Sprintf("%dMiB", memory.DefaultMaxBytes>>20), "cap on each policy's tallies")
+	maxMemoryFlag(cmd, &o.MaxMemory, "cap on each policy's tallies")
 	flags.StringVar(&o.against, "against", "", "compare with the policy in `OLD`, and fail if a rule's refusals leave the gate")
 	o.gate.addFlags(cmd)
 	return cmd

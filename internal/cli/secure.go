@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 )
@@ -16,17 +17,26 @@ import (
 type secret struct {
 	flag, file string
 	to         *string
+	flags      *pflag.FlagSet
+}
+
+func secretFlag(cmd *cobra.Command, to *string, name, usage string) *secret {
+	s := &secret{flag: name, to: to, flags: cmd.Flags()}
+	s.flags.StringVar(to, name, "", usage+"; other users can read a flag, so prefer the variable or the file")
+	s.flags.StringVar(&s.file, name+"-file", "", "`FILE` that holds --"+name)
+	return s
 }
 
 func (o *serveOptions) secretFlag(cmd *cobra.Command, to *string, name, usage string) {
-	s := &secret{flag: name, to: to}
-	cmd.Flags().StringVar(to, name, "", usage+"; other users can read a flag, so prefer the variable or the file")
-	cmd.Flags().StringVar(&s.file, name+"-file", "", "`FILE` that holds --"+name)
-	o.secrets = append(o.secrets, s)
+	o.secrets = append(o.secrets, secretFlag(cmd, to, name, usage))
 }
 
+// read refuses an empty secret, as from an unset shell variable: it would turn the guard off.
 func (s *secret) read() error {
 	if s.file == "" {
+		if strings.TrimSpace(*s.to) == "" && (s.flags.Changed(s.flag) || s.flags.Changed(s.flag+"-file")) {
+			return fmt.Errorf("--%s or --%[1]s-file is empty; give it a value, or leave it out", s.flag)
+		}
 		return nil
 	}
 	if *s.to != "" {
@@ -39,7 +49,6 @@ func (s *secret) read() error {
 	if err != nil {
 		return fmt.Errorf("--%s-file: %w", s.flag, err)
 	}
-	// An empty token would turn the guard off.
 	if *s.to = strings.TrimSpace(string(text)); *s.to == "" {
 		return fmt.Errorf("--%s-file: %q is empty", s.flag, s.file)
 	}
@@ -74,6 +83,8 @@ func (o *serveOptions) completeSecurity() error {
 		return errors.New("--tls-cert and --tls-key go together")
 	case o.TLS.CA != "" && o.TLS.Cert == "":
 		return errors.New("--tls-client-ca needs --tls-cert and --tls-key")
+	case o.flags.Changed("tls-ports") && o.TLS.Cert == "":
+		return errors.New("--tls-ports needs --tls-cert and --tls-key")
 	case o.TLSClientSAN != "" && o.TLS.CA == "":
 		return errors.New("--tls-client-san needs --tls-client-ca")
 	}

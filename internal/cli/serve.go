@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/weir/weir/internal/gctune"
 	"github.com/weir/weir/internal/server"
@@ -19,6 +20,7 @@ import (
 // serveOptions are the flags of a command that runs a server.
 type serveOptions struct {
 	server.Config
+	flags                      *pflag.FlagSet
 	store, logFormat, logLevel string
 	secrets                    []*secret
 	envoy                      envoyOptions
@@ -56,7 +58,8 @@ server and saves its tallies; a second signal ends it at once.`,
 }
 
 func (o *serveOptions) register(cmd *cobra.Command) {
-	cmd.Flags().SortFlags = false
+	o.flags = cmd.Flags()
+	o.flags.SortFlags = false
 	policyFlag(cmd, &o.Policy)
 	parsedFlag(cmd, &o.HTTP, parseAddress, "http", "ADDR", "127.0.0.1:8080", "address of the HTTP API, or off")
 	parsedFlag(cmd, &o.GRPC, parseAddress, "grpc", "ADDR", "127.0.0.1:8081", "address of Envoy's rate limit service, or off")

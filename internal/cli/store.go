@@ -2,14 +2,12 @@ package cli
 
 import (
 	"errors"
-	"fmt"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/weir/weir/internal/server"
-	"github.com/weir/weir/store/memory"
 	"github.com/weir/weir/store/redis"
 )
 
@@ -19,7 +17,7 @@ func (o *serveOptions) registerStore(cmd *cobra.Command) {
 	flags.StringVar(&o.store, "store", server.Memory, "where tallies are counted: memory, or the `URL` of Redis or Valkey")
 	flags.StringVar(&o.State, "state", "", "`DIR` that the memory store is saved in, or off (default: a per-user directory)")
 	_ = cmd.MarkFlagDirname("state") // The flag exists.
-	parsedFlag(cmd, &o.MaxMemory, parseMemory, "max-memory", "SIZE", fmt.Sprintf("%dMiB", memory.DefaultMaxBytes>>20), "cap on the memory store")
+	maxMemoryFlag(cmd, &o.MaxMemory, "cap on the memory store")
 
 	flags.StringVar(&shared.Prefix, "store-prefix", redis.DefaultPrefix, "`TEXT` that begins every key in Redis")
 	parsedFlag(cmd, &shared.Timeout, durationFrom(time.Millisecond), "store-timeout", "TIME", redis.DefaultTimeout.String(), "how long a decision waits for Redis")

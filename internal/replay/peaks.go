@@ -162,10 +162,7 @@ type Bin struct {
 var binEdges = []float64{1, 2, 5, 10, 25, 50, 75, 100, 150, 200, 500, 1000}
 
 func (p *peaks) summary() Peaks {
-	s := Peaks{Limit: p.quota.String(), Algorithm: p.quota.Algorithm.String(), Capacity: p.quota.Capacity(), Sampled: len(p.keys)}
-	if p.quota.Algorithm == quota.Leases {
-		s.Limit = count(s.Capacity) + " at once"
-	}
+	s := Peaks{Limit: p.quota.Describe(), Algorithm: p.quota.Algorithm.String(), Capacity: p.quota.Capacity(), Sampled: len(p.keys)}
 	sorted, hurt := make([]int64, len(p.keys)), 0
 	for i, k := range p.keys {
 		if sorted[i] = k.most; k.hurt {
