@@ -78,8 +78,8 @@ type rule struct {
 	special bool
 	terms   terms
 	ban     *ban
-	// variants holds the limits that limit_from and callers have named.
-	variants *variants
+	// renumberings holds the limits that limit_from and callers have named.
+	renumberings *renumberings
 	// muted and keyLimits are set by controls.
 	muted     bool
 	keyLimits map[keyDigest][]limit
@@ -162,13 +162,13 @@ func (r *rule) prepare() {
 	}
 	r.terms = terms{rule: r.plan.space + r.Name, unit: r.plan.Units[r.Unit], settles: r.Settles, countOn: r.CountOn, clearOn: r.ClearOn}
 	if len(r.LimitFrom) > 0 || r.CallerLimit {
-		r.variants = new(variants)
+		r.renumberings = new(renumberings)
 	}
 	if r.Ban != nil {
 		r.ban = newBan(r)
 	}
 	r.special = r.holds() || r.Ban != nil || r.Cost != nil || len(r.Distinct) > 0 || r.Warn != nil || r.Soft != nil ||
-		r.variants != nil
+		r.renumberings != nil
 }
 
 func (r *rule) finite(quotas []quota.Quota) []limit {

@@ -11,16 +11,17 @@ import (
 	"github.com/weir/weir/quota"
 )
 
-// maxVariantLimits bounds what a rule remembers of the numbers that data and callers give it.
-const maxVariantLimits = 100_000
+// maxRenumberings bounds what a rule remembers of the numbers that data and callers give it.
+const maxRenumberings = 100_000
 
-// variants remembers a rule's limits under other numbers, which take some work to prepare.
-type variants struct {
-	known sync.Map // of []limit, by variant
+// renumberings remembers a rule's limits under other numbers, which take some work to prepare.
+type renumberings struct {
+	known sync.Map // of []limit, by renumbering
 	count atomic.Int64
 }
 
-type variant struct {
+// renumbering is other numbers for the limit at an index of a rule.
+type renumbering struct {
 	index  int
 	amount int64
 	period time.Duration
@@ -41,7 +42,7 @@ func checkLimits(limits []Limit) error {
 // findLimits takes m's numbers from the caller or from limit_from, unless an override has set them.
 func (w *workspace) findLimits(m *match, req *Request) {
 	r := m.rule
-	if r.variants == nil || m.override < len(r.Overrides) {
+	if r.renumberings == nil || m.override < len(r.Overrides) {
 		return
 	}
 	var limits []limit
@@ -61,7 +62,7 @@ func (w *workspace) findLimits(m *match, req *Request) {
 
 // findLimit returns the rule's limit i for this request, or nothing if that is unlimited.
 func (w *workspace) findLimit(r *rule, i int, req *Request) (one []limit, fellBack bool) {
-	own := variant{i, r.Limits[i].Limit, r.Limits[i].Period}
+	own := renumbering{i, r.Limits[i].Limit, r.Limits[i].Period}
 	v := own
 	if len(r.LimitFrom) > 0 && r.LimitFrom[i] != nil {
 		if n, ok := r.LimitFrom[i].Limit(w.frame.Values); ok {
@@ -72,7 +73,7 @@ func (w *workspace) findLimit(r *rule, i int, req *Request) (one []limit, fellBa
 	}
 	for _, l := range req.Limits {
 		if r.CallerLimit && sameUnit(l.Unit, r.terms.unit) && (l.Period == own.period || len(r.Limits) == 1) && l.covers(r) {
-			v, fellBack = variant{i, l.Amount, l.Period}, false
+			v, fellBack = renumbering{i, l.Amount, l.Period}, false
 		}
 	}
 	one, err := r.limitAs(v)
@@ -86,8 +87,8 @@ func (l *Limit) covers(r *rule) bool {
 	return len(l.By) == 0 || !slices.ContainsFunc(r.By, func(slot int) bool { return !slices.Contains(l.By, r.plan.Attributes[slot].Name) })
 }
 
-func (r *rule) limitAs(v variant) ([]limit, error) {
-	if one, ok := r.variants.known.Load(v); ok {
+func (r *rule) limitAs(v renumbering) ([]limit, error) {
+	if one, ok := r.renumberings.known.Load(v); ok {
 		return one.([]limit), nil
 	}
 	if v.amount == quota.Unlimited {
@@ -105,8 +106,8 @@ func (r *rule) limitAs(v variant) ([]limit, error) {
 		return nil, err
 	}
 	one := []limit{r.newLimit(&q, v.index)}
-	if r.variants.count.Add(1) <= maxVariantLimits {
-		r.variants.known.Store(v, one)
+	if r.renumberings.count.Add(1) <= maxRenumberings {
+		r.renumberings.known.Store(v, one)
 	}
 	return one, nil
 }
