@@ -196,4 +196,4 @@ func (q Quota) String() string {
 	return fmt.Sprintf("%d/%s", q.Limit, FormatPeriod(q.Period))
 }
 
-func (q *Quota) period() int64 { return q.Period.Microseconds() }
+func (q *Quota) period() int64 { return int64(uint64(q.Period) / uint64(time.Microsecond)) }

@@ -284,7 +284,11 @@ func FuzzLoad(f *testing.F) {
 	f.Add(savedState(f, 3), uint8(secretFrame))
 	f.Add(live, uint8(slotFrame))
 	f.Add(live[:keyBytes], uint8(goneFrame))
-	f.Add(copyLog(&quota.Log{Hits: []quota.Hit{{Time: 1, Total: 2}}}).appendTo(live), uint8(logFrame))
+	f.Add((&hitLog{Log: quota.Log{Hits: []quota.Hit{{Time: 1, Total: 2}}}}).appendTo(slices.Clone(live), true), uint8(logFrame))
+	members := newSet()
+	members.hold(entry{1, 1 << 60, 1})
+	members.wait(2, 1, 1<<60)
+	f.Add(members.appendTo(slices.Clone(live), true), uint8(setFrame))
 	start := slices.Concat(header(formatVersion, headerBytes), frameOf(secretFrame, make([]byte, 32)), frameOf(slotFrame, live))
 	f.Fuzz(func(t *testing.T, data []byte, kind uint8) {
 		for _, state := range [][]byte{data, slices.Concat(start, frameOf(frameKind(kind), data))} {

@@ -3,10 +3,12 @@ package memory
 import (
 	"encoding/binary"
 	"hash/crc32"
+
+	"github.com/weir/weir/quota"
 )
 
 // The state file is a header and then frames of records, of which the last for
-// a key wins. docs/memory-store.md has the layout.
+// a key wins or adds to those before. docs/memory-store.md has the layout.
 const (
 	magic         = "WEIRSTAT"
 	formatVersion = 1
@@ -31,7 +33,8 @@ const (
 	recordFrame           // entries of store.Records
 )
 
-var blobReaders = map[frameKind]func([]byte) (b blob, rest []byte, ok bool){logFrame: readLog, setFrame: readSet}
+// blobReaders take the key's earlier blob, if any, and may build on it.
+var blobReaders = map[frameKind]func(record []byte, earlier blob, now quota.Time) (b blob, rest []byte, ok bool){logFrame: readLog, setFrame: readSet}
 
 var (
 	le         = binary.LittleEndian
@@ -99,47 +102,3 @@ func (e *encoder) frames() []byte {
 }
 
 func (e *encoder) reset() { *e = encoder{buf: e.buf[:0]} }
-
-func (e *encoder) addKey(sh *shard, s *slot) {
-	if s.word&hasBlob == 0 {
-		e.record(slotFrame)
-		e.buf = appendSlot(e.buf, s)
-		return
-	}
-	b := sh.blobs[s.key()]
-	e.record(b.kind())
-	e.buf = b.appendTo(appendSlot(e.buf, s))
-}
-
-// addAll adds every key of a shard. What was unsaved stays so.
-func (e *encoder) addAll(sh *shard) {
-	sh.mu.Lock()
-	defer sh.mu.Unlock()
-	for i := range sh.slots {
-		if s := &sh.slots[i]; s.expiry > vacated {
-			e.addKey(sh, s)
-		}
-	}
-}
-
-// addChanges adds what has changed since it was last called, and reports whether that was all.
-func (e *encoder) addChanges(sh *shard) (complete bool) {
-	sh.mu.Lock()
-	defer sh.mu.Unlock()
-	// These come first, as a key may have come back since.
-	for _, k := range sh.gone {
-		e.record(goneFrame)
-		e.buf = appendKey(e.buf, k)
-	}
-	if sh.changed {
-		for i := range sh.slots {
-			if s := &sh.slots[i]; s.word&unsaved != 0 {
-				s.word &^= unsaved
-				e.addKey(sh, s)
-			}
-		}
-	}
-	complete = !sh.lost
-	sh.gone, sh.changed, sh.lost = nil, false, false
-	return complete
-}

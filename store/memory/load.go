@@ -136,41 +136,43 @@ func (l *loader) restoreRecord(kind frameKind, b []byte) (rest []byte, ok bool) 
 	case kind == recordFrame:
 		return l.store.records.restore(b, l.now)
 	case kind == goneFrame && len(b) >= keyBytes:
-		k := readKey(b)
-		l.restore(slot{hi: k.hi, lo: k.lo, expiry: vacated}, nil)
+		l.vacate(readKey(b))
 		return b[keyBytes:], true
 	case kind < slotFrame || len(b) < slotBytes:
 		return nil, false
 	}
-	var extra blob
-	if rest, ok = b[slotBytes:], true; kind != slotFrame {
-		extra, rest, ok = blobReaders[kind](rest)
-	}
-	if ok {
-		l.restore(readSlot(b), extra)
-	}
-	return rest, ok
+	return l.restoreKey(kind, b)
 }
 
-func (l *loader) restore(saved slot, extra blob) {
-	k := saved.key()
-	sh := &l.store.shards[l.store.shardOf(k)]
-	s := sh.find(k)
-	if s != nil {
-		sh.vacate(s)
+func (l *loader) restoreKey(kind frameKind, b []byte) (rest []byte, ok bool) {
+	saved, extra := readSlot(b), blob(nil)
+	sh, s, earlier := l.vacate(saved.key())
+	if rest, ok = b[slotBytes:], true; kind != slotFrame {
+		extra, rest, ok = blobReaders[kind](rest, earlier, l.now)
 	}
-	if saved.expiry <= vacated || saved.expired(l.now) {
-		return
+	if !ok || saved.expiry <= vacated || saved.expired(l.now) {
+		return rest, ok
 	}
 	if s == nil {
 		if !sh.makeRoom(1, 0, l.now) {
-			return
+			return rest, true
 		}
-		s = sh.add(k)
+		s = sh.add(saved.key(), sh.probe(saved.key()))
 	}
 	*s = saved
 	sh.soonest = min(sh.soonest, s.expiry)
 	if extra != nil {
 		sh.setBlob(s, extra)
 	}
+	return rest, true
+}
+
+// vacate clears what earlier records said of k, and returns its slot and blob if it had them.
+func (l *loader) vacate(k key) (sh *shard, s *slot, earlier blob) {
+	sh = &l.store.shards[l.store.shardOf(k)]
+	if s = sh.find(k); s != nil {
+		earlier = sh.blobOf(s)
+		sh.vacate(s)
+	}
+	return sh, s, earlier
 }

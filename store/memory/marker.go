@@ -9,6 +9,7 @@ import (
 
 func (t *task) judgeMarker(op *store.Op, now quota.Time) {
 	op.Result = store.Result{Now: now, Fits: op.Kind == store.Issue || t.slot != nil && now < t.slot.time}
+	t.cramped = t.slot == nil && op.Kind == store.Issue
 }
 
 func (t *task) applyToMarker(op *store.Op, now quota.Time) {
@@ -18,7 +19,7 @@ func (t *task) applyToMarker(op *store.Op, now quota.Time) {
 		t.shard.forget(t.slot)
 	default:
 		t.slot.time = now + op.Quota.Period.Microseconds()
-		t.shard.keep(t.slot, expiryAfter(t.slot.time))
+		t.shard.keep(t.slot, t.slot.time)
 	}
 }
 

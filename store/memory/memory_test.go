@@ -1,6 +1,7 @@
 package memory
 
 import (
+	"math/bits"
 	"math/rand/v2"
 	"strconv"
 	"testing"
@@ -73,7 +74,7 @@ func audit(t testing.TB, s *Store) {
 			}
 		}
 		expect(t, "count", sh.count, count)
-		expect(t, "blobs", len(sh.blobs), blobs)
+		expect(t, "blobs", len(sh.numbered)-len(sh.unused), blobs)
 		expect(t, "blobBytes", sh.blobBytes, weight-int64(count)*slotBytes)
 		expect(t, "within the cap", sh.hasRoom(0, 0), true)
 		sh.mu.Unlock()
@@ -137,6 +138,47 @@ func TestSweepGivesMemoryBack(t *testing.T) {
 	*now += 24 * 3600 * second
 	s.Sweep()
 	expect(t, "Stats", s.Stats(), Stats{})
+}
+
+func TestStoreInUseSweepsItself(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := New(Options{})
+		spend(s, hourly, 0, 1000, 1)
+		time.Sleep(2 * time.Hour)
+		do(s, store.Peek, hourly, 0, 1)
+		synctest.Wait()
+		expect(t, "Stats", s.Stats(), Stats{})
+	})
+}
+
+func TestCallThatWaitedForTheLockIsNotJudgedInThePast(t *testing.T) {
+	s := New(Options{MaxBytes: MinMaxBytes})
+	later := s.Now() + 3600*second
+	spend(s, hourly, 0, 1, 1)
+	s.shards[0].dropExpired(later + 5*second) // as if it had overtaken the next call
+	expect(t, "Now", do(s, store.Charge, hourly, 0, 1).Now, later+5*second)
+}
+
+func TestShardsAreSmallAndShareNoCacheLine(t *testing.T) {
+	if bits.UintSize == 64 {
+		expect(t, "bytes beyond whole lines", unsafe.Sizeof(shard{})%64, 0)
+	}
+	for limit, want := range map[int64]int64{MinMaxBytes: 1 << 20, 64 << 20: 1 << 20, DefaultMaxBytes: 2 << 20, 32 << 30: 2 << 20} {
+		expect(t, "a shard's budget", New(Options{MaxBytes: limit}).shards[0].budget, want)
+	}
+}
+
+func TestCallOfManyOperations(t *testing.T) {
+	s, _ := small()
+	for _, n := range []int{0, 4, 5, 32, 33, 200} {
+		ops := make([]store.Op, n)
+		for i := range ops {
+			ops[i] = opOn(hourly, n*1000+i, 1)
+		}
+		s.Do(t.Context(), ops)
+		expect(t, "keys charged", having(s, hourly, n*1000, n*1000+n, 1), n)
+	}
+	audit(t, s)
 }
 
 func TestExpiredKeysMakeRoomWithoutSweep(t *testing.T) {
@@ -266,7 +308,7 @@ func TestStoresHashApart(t *testing.T) {
 		{New(Options{}), New(Options{})},
 		{mustOpen(t, t.TempDir(), Options{}), mustOpen(t, t.TempDir(), Options{})},
 	} {
-		if pair[0].hash(&op) == pair[1].hash(&op) || pair[0].Secret() == pair[1].Secret() {
+		if pair[0].hash(op.Key, forKeys) == pair[1].hash(op.Key, forKeys) || pair[0].Secret() == pair[1].Secret() {
 			t.Error("two stores share a hash or a secret")
 		}
 	}

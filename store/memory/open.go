@@ -37,7 +37,7 @@ func Open(dir string, opts Options) (*Store, error) {
 	} else if !locked {
 		return nil, fmt.Errorf("state directory %s is %w; stop that process, or give this one a directory of its own", dir, ErrLocked)
 	}
-	s := New(opts)
+	s := newStore(opts)
 	sv := &saver{store: s, log: cmp.Or(opts.Logger, slog.Default()), file: stateFile{path: filepath.Join(dir, stateName)}}
 	s.saver = sv
 	if err := sv.restore(); err != nil {
@@ -109,7 +109,7 @@ func (sv *saver) fitCap() {
 	s.Sweep()
 	s.records.unsaved = map[recordName]struct{}{}
 	for i := range s.shards {
-		s.shards[i].tracked = true
+		s.shards[i].journal = &journal{}
 		fits = s.shards[i].trim() && fits
 	}
 	if stats := s.Stats(); stats.Evictions > 0 || !fits {

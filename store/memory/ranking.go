@@ -17,6 +17,8 @@ type ranking struct {
 	nodes      []node
 	root, free int32
 	index      map[uint64]int32 // nil while there are few
+	// first and last are the at of the entries at either end, or 0 if there are none.
+	first, last int64
 }
 
 type node struct {
@@ -63,8 +65,12 @@ func (r *ranking) put(e entry) entry {
 	}
 	r.free = r.node(n).left
 	*r.node(n) = node{entry: e, size: 1}
-	low, high := r.split(r.root, e)
-	r.root = r.join(r.join(low, n), high)
+	if r.root == 0 {
+		r.root, r.first, r.last = n, e.at, e.at
+	} else {
+		low, high := r.split(r.root, e)
+		r.root, r.first, r.last = r.join(r.join(low, n), high), min(r.first, e.at), max(r.last, e.at)
+	}
 	if r.index != nil {
 		r.index[e.member] = n
 	} else if len(r.nodes) > fewNodes { // and none is unused, as the slice has just grown
@@ -93,7 +99,17 @@ func (r *ranking) remove(member uint64) entry {
 	gone := *link
 	*link = r.join(r.node(gone).left, r.node(gone).right)
 	*r.node(gone), r.free = node{left: r.free}, gone
-	delete(r.index, member)
+	if r.index != nil {
+		delete(r.index, member)
+	}
+	switch {
+	case r.root == 0:
+		r.first, r.last = 0, 0
+	case e.at == r.first:
+		r.first = r.nth(0).at
+	case e.at == r.last:
+		r.last = r.nth(r.len() - 1).at
+	}
 	return e
 }
 
@@ -130,6 +146,9 @@ func (r *ranking) all(yield func(entry) bool) {
 		}
 	}
 }
+
+// clear removes every entry at once.
+func (r *ranking) clear() { *r = ranking{nodes: r.nodes[:0]} }
 
 // compact gives back the memory of unused nodes.
 func (r *ranking) compact() {

@@ -18,6 +18,9 @@ import (
 // recordOverhead is a record's entry in a half-empty map; tableOverhead, a table and its own.
 const recordOverhead, tableOverhead = 160, 512
 
+// mostUnsaved bounds the names that wait to be saved, which pile up while the disk is full.
+const mostUnsaved = store.MaxRecords
+
 // records holds the tables of store.Records.
 type records struct {
 	mu     sync.Mutex // guards everything below
@@ -27,8 +30,10 @@ type records struct {
 	commons     *commons
 	// swept is the second in which a lack of room last caused a sweep.
 	swept int64
-	// unsaved is nil unless the store has a file.
+	// unsaved is nil unless the store has a file. When it grows too
+	// large it is given up, and lost asks for a new file.
 	unsaved map[recordName]struct{}
+	lost    bool
 }
 
 type recordName struct{ table, name string }
@@ -175,6 +180,9 @@ func (rs *records) sweep(now quota.Time) {
 }
 
 func (rs *records) note(table, name string) {
+	if len(rs.unsaved) >= mostUnsaved {
+		rs.unsaved, rs.lost = map[recordName]struct{}{}, true
+	}
 	if rs.unsaved != nil {
 		rs.unsaved[recordName{table, name}] = struct{}{}
 	}
@@ -198,7 +206,8 @@ func (e *encoder) addAllRecords(rs *records) {
 	}
 }
 
-func (e *encoder) addChangedRecords(rs *records) {
+// addChangedRecords reports whether it added all that has changed.
+func (e *encoder) addChangedRecords(rs *records) (complete bool) {
 	rs.mu.Lock()
 	defer rs.mu.Unlock()
 	for n := range rs.unsaved {
@@ -208,7 +217,8 @@ func (e *encoder) addChangedRecords(rs *records) {
 		}
 		e.addRecord(n.table, n.name, r)
 	}
-	rs.unsaved = map[recordName]struct{}{}
+	complete, rs.unsaved, rs.lost = !rs.lost, map[recordName]struct{}{}, false
+	return complete
 }
 
 // restore reads what addRecord wrote.

@@ -11,8 +11,7 @@ import (
 )
 
 const (
-	saveEvery  = time.Second
-	sweepEvery = 10 * time.Second
+	saveEvery = time.Second
 	// rewriteRetry spaces out failing rewrites, each of which may fill the disk again.
 	rewriteRetry = 10 * time.Second
 	// complainEvery spaces out the log lines of a lasting failure.
@@ -103,7 +102,9 @@ func (sv *saver) appendChanges(draft *stateFile) error {
 			sv.stale = true
 		}
 	}
-	sv.pending.addChangedRecords(&sv.store.records)
+	if !sv.pending.addChangedRecords(&sv.store.records) {
+		sv.stale = true
+	}
 	if err := sv.writePending(draft); err != nil {
 		return err
 	}

@@ -41,6 +41,7 @@ func TestRankingMatchesASortedSlice(t *testing.T) {
 		}
 		if expect(t, "len", r.len(), len(want)); len(want) > 0 {
 			expect(t, "nth", r.nth(step%len(want)), want[step%len(want)])
+			expect(t, "first and last", [2]int64{r.first, r.last}, [2]int64{want[0].at, want[len(want)-1].at})
 		}
 	}
 }

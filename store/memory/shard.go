@@ -1,7 +1,6 @@
 package memory
 
 import (
-	"maps"
 	"math"
 	"sync"
 
@@ -10,32 +9,21 @@ import (
 
 // shard is a table with its own lock and its own share of the memory cap.
 type shard struct {
+	// What every call uses is in the first cache line.
 	mu sync.Mutex // guards everything below
 	table
-	soonest uint32 // no key expires before this
-	changed bool   // some slot is unsaved
+	latest  quota.Time // of the last call or sweep, so that time never moves back
+	soonest uint32     // no key expires before this
 
-	blobs     map[key]blob
-	blobBytes int64
-	budget    int64
-	commons   *commons
+	blobs
+	journal *journal // nil unless the store has a file
+	budget  int64
+	commons *commons
 	// stuckAt is the second in which a search for room last found little.
 	stuckAt           int64
 	evictions, noRoom int64
 
-	// gone lists, if tracked, the forgotten keys that the file may still hold.
-	// When it grows too long it is given up, and lost asks for a new file.
-	gone          []key
-	tracked, lost bool
-}
-
-// blob is state too large for a slot. The slot still holds its expiry and fill.
-type blob interface {
-	// bytes changes only by way of shard.setBlob.
-	bytes() int64
-	// kind and appendTo give the blob's record in the state file, which blobReaders reads.
-	kind() frameKind
-	appendTo([]byte) []byte
+	_ [24]byte // up to a whole number of cache lines
 }
 
 func (sh *shard) bytes() int64 { return int64(len(sh.slots))*slotBytes + sh.blobBytes }
@@ -45,42 +33,20 @@ func (sh *shard) weight(s *slot) int64 {
 	if s.word&hasBlob == 0 {
 		return slotBytes
 	}
-	return slotBytes + min(sh.blobs[s.key()].bytes(), largeBlob)
-}
-
-func (sh *shard) setBlob(s *slot, b blob) {
-	sh.dropBlob(s)
-	if sh.blobs == nil {
-		sh.blobs = map[key]blob{}
-	}
-	sh.blobs[s.key()] = b
-	sh.account(b, 1)
-	s.word |= hasBlob
-}
-
-func (sh *shard) dropBlob(s *slot) {
-	if s.word&hasBlob != 0 {
-		sh.account(sh.blobs[s.key()], -1)
-		delete(sh.blobs, s.key())
-		s.word &^= hasBlob
-	}
-}
-
-func (sh *shard) account(b blob, sign int64) {
-	own, common := splitBlob(b.bytes())
-	if sh.blobBytes += sign * own; common > 0 {
-		sh.commons.sets.Add(sign * common)
-	}
+	return slotBytes + min(sh.blobOf(s).bytes(), largeBlob)
 }
 
 // allowance is the budget that the commons leave.
 func (sh *shard) allowance() int64 { return sh.budget - sh.commons.share() }
 
-// keep notes that s has changed, and holds it until expiry at least.
-func (sh *shard) keep(s *slot, expiry uint32) {
-	s.expiry = max(s.expiry, expiry)
-	s.word |= unsaved
-	sh.soonest, sh.changed = min(sh.soonest, s.expiry), true
+// keep notes that s has changed, and holds it until then at least.
+func (sh *shard) keep(s *slot, until quota.Time) {
+	s.expiry = max(s.expiry, expiryAfter(until))
+	sh.soonest = min(sh.soonest, s.expiry)
+	if s.word&unsaved == 0 {
+		s.word |= unsaved
+		sh.noteChanged(s.key())
+	}
 }
 
 // vacate clears a key's state. No slot moves.
@@ -93,12 +59,7 @@ func (sh *shard) vacate(s *slot) {
 // forget clears a key that has not expired.
 func (sh *shard) forget(s *slot) {
 	sh.vacate(s)
-	if len(sh.gone) > len(sh.slots)+1024 {
-		sh.gone, sh.lost = nil, true
-	}
-	if sh.tracked {
-		sh.gone = append(sh.gone, s.key())
-	}
+	sh.noteGone(s.key())
 }
 
 // makeRoom tries to fit in that many more keys (0 or 1) and bytes of blobs.
@@ -162,12 +123,12 @@ func (sh *shard) trim() bool {
 // shrink gives back memory, leaving room for keys in all.
 func (sh *shard) shrink(keys int) {
 	if keys == 0 {
-		sh.slots, sh.blobs = nil, nil
+		sh.slots, sh.blobs = nil, blobs{}
 		return
 	}
 	if n := slotsFor(keys); n < len(sh.slots) {
 		sh.resize(n, len(sh.slots))
-		sh.blobs = maps.Collect(maps.All(sh.blobs)) // a map never shrinks by itself
+		sh.packBlobs()
 	}
 }
 
@@ -175,7 +136,7 @@ func (sh *shard) dropExpired(now quota.Time) {
 	if now < quota.Time(sh.soonest)*second {
 		return
 	}
-	sh.soonest = math.MaxUint32
+	sh.soonest, sh.latest = math.MaxUint32, now
 	sh.deleteFunc(func(s *slot) bool {
 		if s.word&pinned == 0 && s.expired(now) {
 			sh.dropBlob(s)

@@ -20,7 +20,7 @@ type slot struct {
 	lo     uint32
 	expiry uint32 // in Unix seconds; 0 marks an empty slot
 	time   quota.Time
-	part   int64
+	part   int64  // under hasBlob, the blob's number
 	word   uint64 // State.Used, which is below 2^52, under the flags and the fill
 }
 
@@ -28,7 +28,7 @@ const (
 	slotBytes = 40
 
 	usedMask  = 1<<52 - 1
-	hasBlob   = 1 << 52 // the state is in the shard's side table
+	hasBlob   = 1 << 52 // the state is among the shard's blobs
 	unsaved   = 1 << 53 // changed since it was last written to the file
 	pinned    = 1 << 54 // in use by the call that holds the lock
 	fillShift = 56
@@ -56,6 +56,11 @@ func (s *slot) setFill(fill uint8) { s.word = s.word&(1<<fillShift-1) | uint64(f
 
 func (s *slot) expired(now quota.Time) bool {
 	return now >= quota.Time(s.expiry)*second || s.expiry == vacated
+}
+
+// lasts reports whether s is held for a state that matters until t.
+func (s *slot) lasts(t quota.Time) bool {
+	return s.expiry > vacated && t <= quota.Time(s.expiry-1)*second
 }
 
 // expiryAfter rounds t up and adds a second's grace for a clock that steps back.
@@ -91,30 +96,31 @@ func (t *table) after(i uint64) uint64 {
 	return i
 }
 
-// place is the index of k's slot, or of the empty one where it belongs.
-func (t *table) place(k key) uint64 {
-	for i := t.home(k.hi); ; i = t.after(i) {
+// nowhere is the empty slot of a table that has none. It is only read.
+var nowhere slot
+
+// probe returns k's slot, or the empty one where it belongs.
+func (t *table) probe(k key) *slot {
+	for i := t.home(k.hi); i < uint64(len(t.slots)); i = t.after(i) {
 		if s := &t.slots[i]; s.hi == k.hi && s.lo == k.lo || s.expiry == 0 {
-			return i
+			return s
 		}
 	}
+	return &nowhere
 }
 
-func (t *table) probe(k key) *slot { return &t.slots[t.place(k)] }
-
 func (t *table) find(k key) *slot {
-	if t.count == 0 {
-		return nil
-	}
 	if s := t.probe(k); s.expiry != 0 {
 		return s
 	}
 	return nil
 }
 
-// add gives a vacated slot to k, which has none.
-func (t *table) add(k key) *slot {
-	s := t.probe(k)
+// add gives a vacated slot to k, which has none. Since probe returned s, other keys may have been added but none moved.
+func (t *table) add(k key, s *slot) *slot {
+	if s.expiry != 0 {
+		s = t.probe(k)
+	}
 	*s = slot{hi: k.hi, lo: k.lo, expiry: vacated}
 	t.count++
 	return s
@@ -122,9 +128,12 @@ func (t *table) add(k key) *slot {
 
 // removeVacated takes out k, if it is there with no state, and closes the gap. Any slot may move.
 func (t *table) removeVacated(k key) {
-	gap := t.place(k)
-	if t.slots[gap].expiry != vacated {
+	s, gap := t.probe(k), t.home(k.hi)
+	if s.expiry != vacated {
 		return
+	}
+	for &t.slots[gap] != s {
+		gap = t.after(gap)
 	}
 	for i := t.after(gap); t.slots[i].expiry != 0; i = t.after(i) {
 		// A key moves back unless its home lies between the gap and itself. The differences wrap around.

@@ -13,7 +13,7 @@ func TestRemovingKeepsTheOtherKeys(t *testing.T) {
 	for range 5000 {
 		for len(keys) < holds(len(tab.slots)) {
 			keys = append(keys, key{hi: random.Uint64()})
-			tab.add(keys[len(keys)-1]).expiry = vacated + 1
+			tab.add(keys[len(keys)-1], tab.probe(keys[len(keys)-1])).expiry = vacated + 1
 		}
 		i := random.IntN(len(keys))
 		gone := keys[i]
