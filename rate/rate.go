@@ -122,6 +122,9 @@ func (l *Limiter) SetQuota(q quota.Quota) error {
 	if err := q.Validate(); err != nil {
 		return fmt.Errorf("rate: %w", err)
 	}
+	if q.Algorithm == quota.Leases {
+		return errors.New("rate: leases limit what is held at once, which is no rate; use another algorithm, or package seats")
+	}
 	l.rule.Store(&rule{q, store.NewTally(&q, "rate", l.name)})
 	return nil
 }

@@ -154,6 +154,9 @@ func TestNewRefusesMistakes(t *testing.T) {
 	if _, err := rate.New(quota.Quota{}); err == nil {
 		t.Error("the zero quota was accepted")
 	}
+	if _, err := rate.New(quota.Quota{Limit: 1, Period: time.Minute, Algorithm: quota.Leases}); err == nil {
+		t.Error("leases were accepted")
+	}
 }
 
 func TestConcurrentCallersGetExactlyTheLimit(t *testing.T) {
