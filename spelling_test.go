@@ -85,6 +85,17 @@ func TestAUnitIsCountedInAnyLetterCase(t *testing.T) {
 	equal(t, "requests", d.Rules[1].Used, 3)
 }
 
+func TestAConstantIsReadAsItsAttributeIsSpelled(t *testing.T) {
+	for when, want := range map[string]string{
+		`host.endsWith(".Example.COM")`: "r=9", `host in ["A.example.com."]`: "r=9", `host.glob("*.EXAMPLE.com")`: "r=9", `method == "post"`: "r=9",
+		`agent.contains("Googlebot")`: "r=9", `agent.matches("^Google")`: "r=9", `agent == " Googlebot"`: "r=9", `agent.startsWith(" Google")`: "",
+		`path.startsWith("/caf%C3%A9%20b")`: "r=9", `path.contains("%2f")`: "r=9", `path.contains("%2e%2e")`: "", `path.glob("/%2A")`: "", `blank == " "`: "",
+	} {
+		r := newRig(t, "attributes: {agent: {lower: true, trim: true}, blank: {trim: true}}\nrules: [{name: r, when: '"+when+"', limit: 9/1m}]")
+		equal(t, when, r.judged("host=a.example.com method=POST agent=Googlebot path=/caf%c3%a9%20b%2Fc..d"), want)
+	}
+}
+
 func TestAListIsReadInItsAttributesLetterCase(t *testing.T) {
 	r := newRig(t, `
 attributes: {user: {lower: true}, exact: {}}

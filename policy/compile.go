@@ -51,7 +51,7 @@ func newCompiler() *compiler {
 	return &compiler{
 		policy: &Policy{
 			IPv6Prefix: defaultIPv6Prefix, Headers: IETF, TicketLifetime: defaultTicketLifetime, Units: []string{Requests},
-			Slots: map[string]int{}, Actions: map[string]*RuleSet{},
+			Slots: map[string]int{}, Actions: map[string]*RuleSet{}, texts: map[string]string{},
 		},
 		whole:    Spec{Attributes: map[string]AttributeSpec{}, Lists: map[string]ListSpec{}, Facts: map[string]string{}},
 		declared: map[string]place{}, forgeable: map[int]bool{},

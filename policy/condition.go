@@ -89,28 +89,20 @@ func (c *compiler) origin(slot int) string {
 
 // warnOfLiterals finds comparisons with a value that normalisation never leaves.
 func (c *compiler) warnOfLiterals(at place, expr *cond.Expr) {
-	for _, slot := range expr.Reads() {
+	for slot, why := range [...]string{
+		SlotHost: "it loses its port",
+		SlotPath: "it starts with a slash, is percent-decoded, and loses its query, dot segments and doubled slashes",
+	} {
+		if why == "" || c.policy.Warnings.Full() {
+			continue
+		}
 		a := c.policy.Attributes[slot]
 		for _, literal := range expr.Literals(slot) {
-			if form := a.Normal(literal); form != literal && literal != "" && slot != SlotIP {
-				c.warn(at, "%s is never %q, because %s; write %q", a.Name, literal, whyNormal(slot, a, literal), form)
+			if form := a.Normal(literal); form != literal && literal != "" {
+				c.warn(at, "%s is never %q, because %s; write %q", a.Name, literal, why, form)
 			}
 		}
 	}
-}
-
-func whyNormal(slot int, a *Attribute, value string) string {
-	switch {
-	case slot == SlotMethod:
-		return "it is made upper case"
-	case slot == SlotHost:
-		return "it is made lower case and loses its port and final dot"
-	case slot == SlotPath:
-		return "it starts with a slash, is percent-decoded, and loses its query, dot segments and doubled or trailing slashes"
-	case a.Trim && value != strings.TrimSpace(value):
-		return "it is trimmed"
-	}
-	return "it is made lower case"
 }
 
 // warnOfGaps reports what a valid policy leaves unused or uncovered.

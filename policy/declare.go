@@ -13,8 +13,8 @@ import (
 // builtIn is in the order of the Slot constants.
 var builtIn = []string{"method", "host", "path", "ip", "domain"}
 
-// spellings has what normalises a built-in attribute.
-var spellings = map[int]func(string) string{
+// normalisers has what normalises a built-in attribute.
+var normalisers = map[int]func(string) string{
 	SlotMethod: strings.ToUpper, SlotHost: normal.Host, SlotPath: normal.Path,
 	SlotIP: func(value string) string { _, text := normal.Address(value); return text },
 }
@@ -43,17 +43,21 @@ func (c *compiler) declarations(parts []part) {
 	}
 	p := c.policy
 	names := append(slices.Clone(builtIn), sortedKeys(c.whole.Attributes)...)
-	folds := map[int]func(string) string{SlotMethod: strings.ToUpper, SlotHost: normal.Lower}
+	// A constant loses nothing that would widen its test, such as a port or a query. Those get a warning.
+	spellings := map[int]cond.Spelling{
+		SlotMethod: {Whole: strings.ToUpper, Part: strings.ToUpper},
+		SlotHost:   {Whole: func(host string) string { return strings.TrimSuffix(normal.Lower(host), ".") }, Part: normal.Lower},
+		SlotPath:   {Whole: normal.PathText, Part: normal.PathText},
+	}
 	for slot, name := range names {
 		spec, at := c.whole.Attributes[name], c.declared[name]
 		if slot == len(builtIn)+maxAttributes {
 			c.fail(at, "the policy declares more than %d attributes; remove some", maxAttributes)
 		}
-		a := &Attribute{Name: name, Sources: c.sources(at, spec), Secret: spec.Secret, Trim: spec.Trim, Lower: spec.Lower}
-		a.builtIn = spellings[slot]
+		a := &Attribute{Name: name, Sources: c.sources(at, spec), Secret: spec.Secret, Trim: spec.Trim, Lower: spec.Lower, builtIn: normalisers[slot]}
 		p.Attributes, p.Slots[name] = append(p.Attributes, a), slot
 		if a.Trim || a.Lower {
-			folds[slot] = a.Normal
+			spellings[slot] = cond.Spelling{Whole: a.Normal, Part: (&Attribute{Lower: a.Lower}).Normal}
 		}
 		if spec.OneOf != "" {
 			a.OneOf = c.oneOf(at.key("one_of"), a, spec.OneOf, lists)
@@ -63,7 +67,7 @@ func (c *compiler) declarations(parts []part) {
 	}
 	var faults map[string][]cond.Error
 	p.Env, faults = cond.NewEnv(cond.Declarations{
-		Attributes: names, IP: SlotIP, Path: builtIn[SlotPath], AnyCase: !p.CaseSensitivePaths, Lists: lists, Facts: c.whole.Facts, Folds: folds,
+		Attributes: names, IP: SlotIP, Path: builtIn[SlotPath], AnyCase: !p.CaseSensitivePaths, Lists: lists, Facts: c.whole.Facts, Spellings: spellings,
 	})
 	for _, name := range sortedKeys(faults) {
 		c.conditionErrors(c.declared[name], c.whole.Facts[name], faults[name])

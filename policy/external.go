@@ -30,11 +30,16 @@ func (c *compiler) readFile(at place, name string) (path, text string, ok bool) 
 		path = filepath.Join(filepath.Dir(at.position().File), name)
 	}
 	c.policy.Linked = append(c.policy.Linked, path)
+	if text, ok = c.policy.texts[path]; ok {
+		return path, text, true
+	}
 	text, err := readText(path)
 	if err != nil {
 		c.fail(at, "%v; a relative path starts at the policy file", err)
+		return path, "", false
 	}
-	return path, text, err == nil
+	c.policy.texts[path] = text
+	return path, text, true
 }
 
 var lineEnds = strings.NewReplacer("\r\n", "\n", "\r", "\n")

@@ -75,3 +75,16 @@ func TestIdentityProblems(t *testing.T) {
 		}
 	}
 }
+
+func TestEntriesCanBeAddedWhileALinkedFileIsBroken(t *testing.T) {
+	p, err := loadBeside(t, "lists: {l: {file: f}}\nblock: [{name: b, when: ip in l}]", "192.0.2.1")
+	if err != nil {
+		t.Fatal(err)
+	}
+	if err := os.WriteFile(p.Linked[0], []byte("192.0."), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := p.With("control", []byte("rules: [{name: r, limit: 1/1m}]")); err != nil {
+		t.Error(err)
+	}
+}

@@ -46,7 +46,7 @@ func (c *compiler) bypass(at place, kind string, f *Filter, spec FilterSpec) {
 
 // until reads the end of an exception. A date includes its whole day.
 func (c *compiler) until(in place, text string) time.Time {
-	if text == "" {
+	if text == "" && !in.has("until") {
 		return time.Time{}
 	}
 	at, text := in.key("until"), strings.ToUpper(strings.TrimSpace(text))

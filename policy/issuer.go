@@ -17,7 +17,7 @@ func (c *compiler) issuer(at place, spec JWTSpec) *Issuer {
 	if len(spec.Audience) == 0 || slices.Contains(spec.Audience, "") {
 		c.fail(at.key("audience"), "there is no audience; add the aud claim of your tokens, so that one meant for another service does not count")
 	}
-	if spec.From != nil {
+	if len(spec.From) > 0 {
 		issuer.Sources = nil
 	}
 	for i, from := range spec.From {

@@ -79,15 +79,8 @@ func (c *compiler) warn(at place, format string, args ...any) {
 // unknown reports a word that is not a key of known, with the nearest that is.
 func unknown[V any](c *compiler, at place, what, word string, known map[string]V, otherwise string) {
 	if !c.errors.Full() {
-		c.fail(at, "unknown %s %q; %s", what, word, didYouMean(word, slices.Collect(maps.Keys(known)), otherwise))
+		c.fail(at, "unknown %s %q; %s", what, word, suggest.Ask(word, slices.Collect(maps.Keys(known)), otherwise))
 	}
-}
-
-func didYouMean(word string, among []string, otherwise string) string {
-	if near := suggest.Nearest(word, among); near != "" {
-		return fmt.Sprintf("did you mean %q?", near)
-	}
-	return otherwise
 }
 
 // The words that each key takes, in the order of the constants they stand for.
@@ -118,6 +111,6 @@ func (c *compiler) choose(at place, key, word string) uint8 {
 			return uint8(i)
 		}
 	}
-	c.fail(at, "%s cannot be %q; %s", key, word, didYouMean(word, words, "write one of "+strings.Join(words, ", ")))
+	c.fail(at, "%s cannot be %q; %s", key, word, suggest.Ask(word, words, "write one of "+strings.Join(words, ", ")))
 	return 0
 }

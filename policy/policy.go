@@ -55,7 +55,9 @@ type Policy struct {
 	Resources []*Resource
 
 	resourceNames map[string]*Resource
-	parts         []part
+	// parts, and the texts of the Linked files, are what With starts from.
+	parts []part
+	texts map[string]string
 }
 
 // The slots of the built-in attributes.

@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/weir/weir/internal/suggest"
 	"github.com/weir/weir/quota"
 )
 
@@ -114,7 +115,10 @@ func (c *compiler) unit(at place, name string) int {
 		return 0
 	}
 	p := c.policy
-	if i := slices.Index(p.Units, name); i >= 0 {
+	if i := slices.IndexFunc(p.Units, func(unit string) bool { return strings.EqualFold(unit, name) }); i >= 0 {
+		if p.Units[i] != name {
+			c.fail(at, "another rule spells this unit %s, and a cost would reach only one of them; write it in one way", p.Units[i])
+		}
 		return i
 	}
 	c.label(at, "unit", name)
@@ -122,7 +126,7 @@ func (c *compiler) unit(at place, name string) int {
 		c.fail(at, "the policy counts more than %d units; use fewer", maxUnits)
 		return 0
 	}
-	if hint := didYouMean(name, p.Units, ""); hint != "" {
+	if hint := suggest.Ask(name, p.Units, ""); hint != "" {
 		c.warn(at, "the unit %q is counted only when a caller gives a cost under that very name; %s", name, hint)
 	}
 	p.Units = append(p.Units, name)

@@ -7,9 +7,11 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"unicode"
 	"unicode/utf8"
 
 	"github.com/weir/weir/internal/normal"
+	"github.com/weir/weir/internal/suggest"
 	"github.com/weir/weir/quota"
 )
 
@@ -107,6 +109,8 @@ func (c *compiler) indexRows(t *table) {
 			c.warnOfRow(t, row, "the row has no key, so it is left out; fill it in, or remove the row")
 		case !utf8.ValidString(text):
 			c.warnOfRow(t, row, "the key is not UTF-8, so the row is left out; save the file as UTF-8")
+		case strings.ContainsFunc(text, unicode.IsControl):
+			c.warnOfRow(t, row, "the key holds a line break or another control character, so the row is left out; remove that")
 		case roundedKey.MatchString(text):
 			c.warnOfRow(t, row, "a spreadsheet has rounded %s, so the row is left out; export that column as text", t.quote(text, "the key"))
 		case key == "":
@@ -134,7 +138,7 @@ func (c *compiler) column(at place, t *table, heading string) []int64 {
 	found := columnsNamed(t.header, heading)
 	switch {
 	case len(found) == 0:
-		c.fail(at, "%s has no column %q; %s", t.path, heading, didYouMean(heading, t.header, fmt.Sprintf("its columns are %.200s", quoteAll(t.header))))
+		c.fail(at, "%s has no column %q; %s", t.path, heading, suggest.Ask(heading, t.header, fmt.Sprintf("its columns are %.200s", quoteAll(t.header))))
 		return nil
 	case len(found) > 1:
 		c.fail(at, "%s has %d columns named %q; rename all but one", t.path, len(found), heading)

@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"maps"
 	"slices"
 
 	"github.com/weir/weir/internal/yamlfile"
@@ -27,7 +28,10 @@ func (p *Policy) With(name string, text []byte) (*Policy, error) {
 		return nil, problems.Sorted()
 	}
 	more := part{Spec{Exempt: added.Exempt, Block: added.Block, Rules: added.Rules}, place{node: root}}
-	with, err := newCompiler().compile(append(slices.Clip(p.parts), more))
+	// A linked file may have changed since, or be the very reason why a reload has failed.
+	c := newCompiler()
+	maps.Copy(c.policy.texts, p.texts)
+	with, err := c.compile(append(slices.Clip(p.parts), more))
 	if err != nil {
 		return nil, err
 	}

@@ -31,7 +31,7 @@ func (c *compiler) prepareAnyCase(e, subject ast.Expr, against constants) (*case
 	}
 	t.exact, _ = c.matcher(function, subject, against) // It has been made once.
 	t.lowered = t.exact
-	if lowered, changed := against.respelled("lower "+function, func(text string) string { return respell(function, text, normal.Lower) }); changed {
+	if lowered, changed := against.respelled("any case: "+function, func(text string) string { return respell(function, text, normal.Lower) }); changed {
 		var err error
 		if t.lowered, err = c.matcher(function, subject, lowered); err != nil {
 			return nil, err

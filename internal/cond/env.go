@@ -27,9 +27,13 @@ type Declarations struct {
 	AnyCase    bool                // the path may be read in any letter case: see Frame.IgnoreCase
 	Lists      map[string][]string // list(string) constants
 	Facts      map[string]string   // named conditions, which may use one another in any order
-	// Folds has, by slot, what is done to an attribute's letter case and padding.
-	// The same is done to a named list that the attribute is looked up in.
-	Folds map[int]func(string) string
+	// Spellings has, by slot, how a constant is spelled to be tested against a normalised attribute.
+	Spellings map[int]Spelling
+}
+
+// Spelling respells a constant: one that stands for a whole value, or the literal text in any other.
+type Spelling struct {
+	Whole, Part func(string) string
 }
 
 // Error is a fault in a condition's source.
@@ -42,16 +46,16 @@ type Error struct {
 
 // Env compiles conditions over one set of declarations. It is safe for concurrent use.
 type Env struct {
-	cel      *cel.Env
-	names    []string // everything declared
-	slots    map[string]int
-	width    int // number of slots
-	ip       int
-	path     string
-	pathSlot int
-	lists    map[string]*list
-	facts    map[string]*fact
-	folds    map[int]func(string) string
+	cel       *cel.Env
+	names     []string // everything declared
+	slots     map[string]int
+	width     int // number of slots
+	ip        int
+	path      string
+	pathSlot  int
+	lists     map[string]*list
+	facts     map[string]*fact
+	spellings map[int]Spelling
 
 	mu   sync.Mutex // held while compiling; guards used and the lists' prepared tests
 	used map[string]bool
@@ -99,7 +103,7 @@ func must(env *cel.Env, err error) *cel.Env {
 // a broken fact causes no further compile errors, and fails when evaluated.
 func NewEnv(d Declarations) (*Env, map[string][]Error) {
 	e := &Env{
-		width: len(d.Attributes), ip: d.IP, path: d.Path, folds: d.Folds,
+		width: len(d.Attributes), ip: d.IP, path: d.Path, spellings: d.Spellings,
 		slots: map[string]int{}, lists: map[string]*list{}, facts: map[string]*fact{}, used: map[string]bool{},
 	}
 	if d.AnyCase {

@@ -61,7 +61,7 @@ func (x *Expr) Reads() []int {
 }
 
 // Literals returns, sorted, the constants that the condition or its facts compare with an attribute
-// by ==, != or `in` an inline list.
+// by ==, != or `in` an inline list; or `in` a named one, if the attribute has a Spelling.
 func (x *Expr) Literals(slot int) []string {
 	if x == nil {
 		return nil

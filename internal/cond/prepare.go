@@ -3,7 +3,7 @@ package cond
 import (
 	"errors"
 	"fmt"
-	"slices"
+	"strings"
 
 	"cel.dev/cel-go/cel"
 	"cel.dev/cel-go/common/ast"
@@ -56,11 +56,8 @@ func (c *compiler) prepare(e ast.Expr) {
 	if _, reversed := constant(args[0]); reversed && isEquality(function) {
 		position = 1
 	}
-	subject, against := args[position], c.constants(args[1-position])
-	isPath := c.isPath(subject)
-	if isPath && (isEquality(function) || slices.Contains([]string{operators.In, overloads.EndsWith, glob}, function)) {
-		against, _ = against.respelled("without slash", withoutSlash)
-	}
+	subject := args[position]
+	against, isPath := c.spelledFor(function, subject, c.constants(args[1-position])), c.isPath(subject)
 	m, err := c.matcher(function, subject, against)
 	t := &test{matcher: m, subject: subject, position: position}
 	if err == nil && m != nil && isPath && c.env.caseTests != nil {
@@ -84,7 +81,7 @@ func (c *compiler) matcher(function string, subject ast.Expr, against constants)
 	isIP := isAttribute && slot == c.env.ip
 	isString := c.tree.GetType(subject.ID()).Kind() == types.StringKind
 	isPath := c.isPath(subject)
-	lists := slices.Clone(against.lists)
+	lists := against.lists
 
 	switch function {
 	case operators.Equals, operators.NotEquals:
@@ -96,6 +93,9 @@ func (c *compiler) matcher(function string, subject ast.Expr, against constants)
 		}
 		return textMatcher(function, against.text, false)
 	case overloads.StartsWith, overloads.EndsWith, overloads.Contains, overloads.Matches:
+		if isPath && function == overloads.StartsWith && against.text != "" && !strings.HasPrefix(against.text, "/") {
+			return nil, fmt.Errorf("a path starts with a slash, so this never holds; write %q", "/"+against.text)
+		}
 		if against.isText {
 			return textMatcher(function, against.text, isPath)
 		}
@@ -109,11 +109,6 @@ func (c *compiler) matcher(function string, subject ast.Expr, against constants)
 				return nil, errors.New("`ip in` needs a named list or a list of constants; compare ip with another attribute by ==")
 			}
 			return nil, nil
-		}
-		for i, l := range lists {
-			if fold := c.env.folds[slot]; l.name != "" && isAttribute && fold != nil {
-				lists[i] = l.respelled("as "+subject.AsIdent(), fold)
-			}
 		}
 		if isIP {
 			function = inRange
@@ -139,6 +134,7 @@ func (c *compiler) noteLiterals(function string, subject ast.Expr, against const
 	if !ok {
 		return
 	}
+	_, normalised := c.env.spellings[slot]
 	if c.expr.literals == nil {
 		c.expr.literals = map[int][]string{}
 	}
@@ -146,7 +142,7 @@ func (c *compiler) noteLiterals(function string, subject ast.Expr, against const
 		c.expr.literals[slot] = append(c.expr.literals[slot], against.text)
 	}
 	for _, l := range against.lists {
-		if function == operators.In && l.name == "" {
+		if function == operators.In && (l.name == "" || normalised) {
 			c.expr.literals[slot] = append(c.expr.literals[slot], l.values...)
 		}
 	}

@@ -236,7 +236,9 @@ func TestIgnoringCaseIsIndexedAndForeseen(t *testing.T) {
 	for range rounds / 10 {
 		env, exprs := newEnv(t, d), make([]*Expr, 1+g.IntN(12))
 		for i := range exprs {
-			exprs[i] = compile(t, env, capitalise(g.condition(g.IntN(3))))
+			for exprs[i] == nil { // A prefix without its slash is refused.
+				exprs[i], _ = env.Compile(capitalise(g.condition(g.IntN(3))))
+			}
 		}
 		env.IndexCases()
 		ix := NewIndex(exprs)

@@ -1,15 +1,36 @@
 package cond
 
 import (
+	"cmp"
 	"regexp"
 	"regexp/syntax"
 	"slices"
 	"strings"
 
+	"cel.dev/cel-go/common/ast"
+	"cel.dev/cel-go/common/operators"
 	"cel.dev/cel-go/common/overloads"
 
 	"github.com/weir/weir/internal/normal"
 )
+
+// spelledFor returns the constants of function's test as subject would spell them.
+func (c *compiler) spelledFor(function string, subject ast.Expr, k constants) constants {
+	whole := isEquality(function) || function == operators.In
+	if slot, ok := c.slot(subject); ok && c.env.spellings[slot].Whole != nil {
+		change := c.env.spellings[slot].Part
+		if whole {
+			change = c.env.spellings[slot].Whole
+		}
+		k, _ = k.respelled(subject.AsIdent()+" "+function, func(text string) string {
+			return cmp.Or(respell(function, text, change), text) // "" would stand for an absent value
+		})
+	}
+	if c.isPath(subject) && (whole || function == overloads.EndsWith || function == glob) {
+		k, _ = k.respelled("without slash", withoutSlash)
+	}
+	return k
+}
 
 // notLiteral finds a glob's escapes and classes.
 var notLiteral = regexp.MustCompile(`\\.|\[(?:\\.|[^\]])*\]`)

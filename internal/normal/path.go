@@ -2,6 +2,7 @@ package normal
 
 import (
 	"path"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -108,6 +109,22 @@ func plainPath(target string) (plain string, lower bool) {
 		}
 	}
 	return target, lower
+}
+
+var escape = regexp.MustCompile(`%[[:xdigit:]]{2}`)
+
+// PathText decodes a part of a path that was copied from a URL. What would
+// become a dot or a sign of a glob stays, as that would match far more.
+func PathText(text string) string {
+	if strings.IndexByte(text, '%') < 0 {
+		return text
+	}
+	return escape.ReplaceAllStringFunc(text, func(escaped string) string {
+		if plain := decode(escaped); !strings.ContainsAny(plain, `.*[]{},\`) {
+			return plain
+		}
+		return escaped
+	})
 }
 
 // decode undoes escapes once. Those that would change the path's structure stay,

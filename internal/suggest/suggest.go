@@ -2,6 +2,7 @@
 package suggest
 
 import (
+	"fmt"
 	"strings"
 	"unicode/utf8"
 
@@ -27,6 +28,14 @@ func Nearest(word string, among []string) string {
 		}
 	}
 	return best
+}
+
+// Ask returns "did you mean ...?" about the Nearest entry, or else other advice.
+func Ask(word string, among []string, otherwise string) string {
+	if near := Nearest(word, among); near != "" {
+		return fmt.Sprintf("did you mean %q?", near)
+	}
+	return otherwise
 }
 
 // distance counts two swapped neighbours as one edit: it is the commonest slip, and Levenshtein counts two.

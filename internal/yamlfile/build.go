@@ -126,7 +126,7 @@ func (b *builder) alias(from *ast.AliasNode) *Node {
 	}
 	if !ok {
 		b.giveUp(here, "no anchor &%s comes before this alias; %s", name,
-			didYouMean(name, slices.Sorted(maps.Keys(b.anchors)), "if the * is meant as text, put the value in single quotes"))
+			suggest.Ask(name, slices.Sorted(maps.Keys(b.anchors)), "if the * is meant as text, put the value in single quotes"))
 		return here
 	}
 	if b.aliased += n.weight; b.aliased > maxWeight {
@@ -177,11 +177,3 @@ func (b *builder) mapping(from *ast.MappingNode) *Node {
 }
 
 const repeatedKey = "the key %q is already on line %d; keep one of them, or start a new list item with a dash"
-
-// didYouMean asks about the word that is nearest, or else gives other advice.
-func didYouMean(word string, among []string, otherwise string) string {
-	if near := suggest.Nearest(word, among); near != "" {
-		return "did you mean \"" + near + "\"?"
-	}
-	return otherwise
-}
