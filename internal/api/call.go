@@ -63,6 +63,7 @@ func (c *call) read(r *http.Request, most int64, decode func(*call) error) (stat
 	case n > most:
 		return http.StatusRequestEntityTooLarge, fmt.Errorf("the body is larger than %d bytes", most)
 	case err == nil:
+		_ = r.Body.Close() // This spares the server a search for more of it.
 		return http.StatusBadRequest, decode(c)
 	case errors.Is(err, os.ErrDeadlineExceeded):
 		return http.StatusRequestTimeout, errors.New("the body did not arrive in time")
@@ -104,7 +105,9 @@ func Fail(w http.ResponseWriter, status int, message string) {
 var jsonType = []string{"application/json"}
 
 func send(w http.ResponseWriter, status int, body []byte) {
-	w.Header()["Content-Type"] = jsonType
+	header := w.Header()
+	// Nothing caches these replies, and a Date is slow to write.
+	header["Content-Type"], header["Date"] = jsonType, nil
 	w.WriteHeader(status)
 	_, _ = w.Write(body) // A client that has gone cannot be told.
 }
