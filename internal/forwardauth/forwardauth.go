@@ -22,6 +22,9 @@ import (
 const noURI = "The proxy sent no X-Forwarded-Uri header, so the request to judge is unknown. " +
 	"In nginx, add: proxy_set_header X-Forwarded-Uri $request_uri;"
 
+// deliveryTimeout bounds the reply to a request that has been held.
+const deliveryTimeout = 10 * time.Second
+
 type door struct {
 	engine *weir.Engine
 	log    *slog.Logger
@@ -72,13 +75,27 @@ func (d *door) handler(refuse func(problem.Problem, http.ResponseWriter)) http.H
 			refuse(problem.Unjudged(err, &c.raw), w)
 			return
 		}
-		c.decision.SetHeaders(w.Header())
-		if !c.decision.Allowed {
+		header := w.Header()
+		c.decision.SetHeaders(header)
+		switch {
+		case !c.decision.Allowed:
 			refuse(problem.Refusal(&c.decision), w)
-		} else if c.decision.Pause(r.Context()) != nil {
+		case hold(w, r, &c.decision) != nil:
 			refuse(problem.New(http.StatusTooManyRequests, "The proxy hung up while this request was being held."), w)
+		default:
+			header["Date"] = nil // No client sees this reply.
 		}
 	}
+}
+
+// hold waits out a soft limit's delay, which may be longer than the server lets a reply take.
+func hold(w http.ResponseWriter, r *http.Request, d *weir.Decision) error {
+	if d.Delay <= 0 {
+		return nil
+	}
+	// This fails only on a connection that is gone, which ends r's context.
+	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(d.Delay + deliveryTimeout))
+	return d.Pause(r.Context())
 }
 
 // last is the line that the caller added, whatever the client sent before it.

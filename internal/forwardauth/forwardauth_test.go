@@ -1,8 +1,11 @@
 package forwardauth
 
 import (
+	"bufio"
 	"bytes"
+	"io"
 	"log/slog"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"strings"
@@ -95,3 +98,46 @@ func TestForwardAuthHoldsAndTakesNoSlot(t *testing.T) {
 		}
 	})
 }
+
+func TestHoldMayOutlastTheServersWriteTimeout(t *testing.T) {
+	p, err := policy.Parse("weir.yaml", []byte(`rules: [{name: paced, limit: 1/50s, burst: 9, soft: 1, max_delay: 1m}]`))
+	if err != nil {
+		t.Fatal(err)
+	}
+	synctest.Test(t, func(t *testing.T) {
+		mux, began := http.NewServeMux(), time.Now()
+		Register(mux.Handle, weir.New(p, weir.Options{}), slog.Default())
+		server := &http.Server{Handler: mux, ReadTimeout: 10 * time.Second, WriteTimeout: 20 * time.Second}
+		defer server.Close()
+		near, far := net.Pipe()
+		l := pipes{make(chan net.Conn, 1)}
+		l.accepted <- far
+		go func() { _ = server.Serve(l) }()
+		replies := bufio.NewReader(near)
+		for i := range 2 {
+			_, _ = io.WriteString(near, "GET /v1/auth HTTP/1.1\r\nHost: weir\r\nX-Forwarded-Uri: /\r\nX-Forwarded-For: 192.0.2.1\r\n\r\n")
+			reply, err := http.ReadResponse(replies, nil)
+			if err != nil || reply.StatusCode != http.StatusOK || time.Since(began) != time.Duration(i)*50*time.Second {
+				t.Fatalf("request %d got %v, %v after %s", i, reply, err, time.Since(began))
+			}
+			_ = reply.Body.Close()
+		}
+	})
+}
+
+// pipes is a listener for virtual time.
+type pipes struct{ accepted chan net.Conn }
+
+func (pipes) Addr() net.Addr { return &net.UnixAddr{} }
+func (l pipes) Close() error { close(l.accepted); return nil }
+
+func (l pipes) Accept() (net.Conn, error) {
+	if c, ok := <-l.accepted; ok {
+		return unixConn{c}, nil
+	}
+	return nil, net.ErrClosed
+}
+
+type unixConn struct{ net.Conn }
+
+func (unixConn) RemoteAddr() net.Addr { return &net.UnixAddr{Name: "@"} }
