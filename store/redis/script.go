@@ -23,7 +23,7 @@ import (
 var sources embed.FS
 
 var (
-	decideScript  = newScript("quota", "log", "small", "set", "decide")
+	decideScript  = newScript("batch")
 	recordsScript = newScript("records")
 	noticesScript = newScript("notices")
 	secretScript  = newScript("secret")
@@ -34,22 +34,22 @@ var (
 type script func() (text, sha string)
 
 // newScript leaves the work until the first call, which most commands never make.
-func newScript(files ...string) script {
-	return sync.OnceValues(func() (string, string) { return assemble(files) })
+func newScript(name string) script {
+	return sync.OnceValues(func() (string, string) {
+		text := inline(source(name))
+		sum := sha1.Sum([]byte(text))
+		return text, hex.EncodeToString(sum[:])
+	})
 }
 
-func assemble(files []string) (inlined, sha string) {
-	var text []byte
-	for _, name := range files {
-		source, err := sources.ReadFile("lua/" + name + ".lua")
-		if err != nil {
-			panic(err)
-		}
-		text = append(text, source...)
+// source is the text of a file, with each line "--include NAME" replaced by that file's.
+func source(name string) string {
+	const include = "--include "
+	text, err := sources.ReadFile("lua/" + name + ".lua")
+	if err != nil {
+		panic(err)
 	}
-	inlined = inline(string(text))
-	sum := sha1.Sum([]byte(inlined))
-	return inlined, hex.EncodeToString(sum[:])
+	return regexp.MustCompile(include+`\w+`).ReplaceAllStringFunc(string(text), func(line string) string { return source(line[len(include):]) })
 }
 
 // inline puts constants, which are locals in capitals, where they are used. A

@@ -11,7 +11,7 @@ import (
 	"github.com/weir/weir/store"
 )
 
-// One call of lua/decide.lua carries a batch of decisions. Numbers are little-endian.
+// One call of lua/batch.lua carries a batch of decisions. Numbers are little-endian.
 //
 //	KEYS      each key once
 //	ARGV[1]   the time, or 0 for the server's, and the time after which the batch is void

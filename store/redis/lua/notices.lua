@@ -23,8 +23,8 @@ if posted ~= '' then
     if not old or #old ~= SIZE or struct.unpack('<d', old) <= at then
       place = place + 1
       call('HSET', notices, name, notice)
-      call('ZADD', order, string.format('%d', place), name)
-      call('ZADD', expiries, string.format('%d', expiry), name)
+      call('ZADD', order, place, name)
+      call('ZADD', expiries, expiry, name)
     end
   end
   local keep = math.ceil(highest(expiries) / 1e6) + 1

@@ -1,19 +1,18 @@
 -- The twin of package quota, for the steps that change a state. A state is
 -- three numbers, t, used and part: see quota.State. A q is a shape (wire.go).
--- In all these files a local in capitals is a constant: see inline in script.go.
 
-local pack, unpacked, call, min, max = struct.pack, struct.unpack, redis.call, math.min, math.max
-local FIXED, BUCKET, SLIDING, LOG = 0, 1, 2, 3
-local FIRST_HIT, CLOCK = 0, 1
 local MAX_USED, MAX_WAIT = 4e15, 15768e11
 
-local now, expiry = unpacked('<dd', ARGV[1])
-if now == 0 then
-  local time = call('TIME')
-  now = time[1] * 1e6 + time[2]
+-- A malformed value counts as none, and is overwritten.
+local function read(value)
+  if value and #value == 32 then
+    local t, used, part, kept = unpacked(VALUE, value)
+    if t >= 0 and t < 2^53 and used >= 0 and used <= MAX_USED and part >= 0 and part <= MAX_USED and kept >= 0 and kept < 1e10 then
+      return t, used, part, kept
+    end
+  end
+  return 0, 0, 0, 0
 end
--- A batch that waited out a freeze would be charged to a later window.
-if now > expiry then return pack('<d', now) end
 
 -- The quotient and remainder of (a*b + c) / d, for numbers below 2^52. Only a
 -- quotient above 2^53, which exceeds every tally, is rounded.
@@ -36,7 +35,7 @@ local function mulDiv(a, b, c, d)
   return quo, rem
 end
 
--- Quota.Advance, for an at that is not before t.
+-- Quota.Advance, for an at that is not before t. For a window it is q.at.
 local function turn(q, t, used, part, at)
   local algorithm, period = q.algorithm, q.period
   if algorithm == BUCKET then
@@ -47,12 +46,8 @@ local function turn(q, t, used, part, at)
     return at, 0, 0
   elseif algorithm == SLIDING and used > 0 and at < t + period then
     return t + period, 0, used
-  elseif q.align == FIRST_HIT then
-    return at + period, 0, 0
-  elseif q.align == CLOCK then
-    return at - at % period + period, 0, 0
   end
-  return q.calendarEnd, 0, 0
+  return q.windowEnd, 0, 0
 end
 
 -- Takes one level of a bucket from another.

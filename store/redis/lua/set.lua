@@ -7,173 +7,152 @@
 --   'g' .. member   WEIGHTS + what the holder was granted
 --   's'             WEIGHTS, + 1 + the sum if there are grants; keeps the key in being
 
-local function loadSets()
-  local QUEUE, RENEW, RELEASE, GRANT = 7, 8, 9, 10
-  local LINE, LAPSES, WEIGHTS = -2^53, -2^52, 2^52
-  local PATIENCE, MAX_MEMBERS, WINDOWED = 3e6, 1e5, 4
-  local sets, small, ceil = {}, loadSmall(), math.ceil
-  -- Redis formats a number slowly, and a batch's sets mostly share a few.
-  local text = setmetatable({}, {__index = function(known, n)
-    known[n] = string.format('%.17g', n)
-    return known[n]
-  end})
+local LINE, LAPSES, WEIGHTS = -2^53, -2^52, 2^52
+local MAX_MEMBERS = 1e5
+local ceil, text = math.ceil, newTexts()
 
-  -- Drops what has lapsed in a band, each with its twin, and returns the twins' scores above WEIGHTS.
-  local function dropLapsed(key, band, twin)
-    local weight = 0
-    repeat
-      local names, twins = call('ZRANGEBYSCORE', key, text[band], text[band + now], 'LIMIT', '0', '1000'), {}
-      if #names == 0 then break end
-      if not twin then return call('ZREMRANGEBYSCORE', key, text[band], text[band + now]) end
-      for i = 1, #names do twins[i] = twin .. names[i]:sub(2) end
-      for _, score in ipairs(call('ZMSCORE', key, unpack(twins))) do weight = weight + max((score or 0) - WEIGHTS, 0) end
-      call('ZREM', key, unpack(names))
-      call('ZREM', key, unpack(twins))
-    until #names < 1000
-    return weight
-  end
+-- Drops what has lapsed in a band, each with its twin, and returns the twins' scores above WEIGHTS.
+local function dropLapsed(key, band, twin)
+  local weight = 0
+  repeat
+    local names, twins = call('ZRANGEBYSCORE', key, text[band], text[band + now], 'LIMIT', '0', '1000'), {}
+    if #names == 0 then break end
+    if not twin then return call('ZREMRANGEBYSCORE', key, text[band], text[band + now]) end
+    for i = 1, #names do twins[i] = twin .. names[i]:sub(2) end
+    for _, score in ipairs(call('ZMSCORE', key, unpack(twins))) do weight = weight + max((score or 0) - WEIGHTS, 0) end
+    call('ZREM', key, unpack(names))
+    call('ZREM', key, unpack(twins))
+  until #names < 1000
+  return weight
+end
 
-  local function lapseOf(s, rank)
-    if s.small then return ceil(small.lapse(s, rank)) end
-    rank = text[rank + 2 * s.waiters]
-    return ceil(call('ZRANGE', s.key, rank, rank, 'WITHSCORES')[2])
-  end
+local function lapseAt(s, rank)
+  rank = text[rank + 2 * s.waiters]
+  return ceil(call('ZRANGE', s.key, rank, rank, 'WITHSCORES')[2])
+end
 
-  local function last(s)
-    s.last = s.last or s.holders > 0 and lapseOf(s, s.holders - 1) or 0
-    return s.last
-  end
+local function last(s)
+  s.last = s.last or s.holders > 0 and lapseAt(s, s.holders - 1) or 0
+  return s.last
+end
 
-  local function add(s, ...)
-    call('ZADD', s.key, text[WEIGHTS + (s.sum and s.sum + 1 or 0)], 's', ...)
-    s.small, s.changed = false, true
-  end
+local function add(s, ...)
+  call('ZADD', s.key, text[WEIGHTS + (s.sum and s.sum + 1 or 0)], 's', ...)
+  s.changed = true
+end
 
-  -- value is the key's, if that is a string.
-  local function open(q, key, m, value)
-    local s = {key = key, member = m, holders = 0, waiters = 0, weight = 0, ahead = 0, small = false, changed = false, last = false}
-    local plain = q.kind ~= QUEUE and q.kind ~= GRANT
-    if value and q.kind ~= GRANT and small.open(s, value, m) then
-      local holders = (not plain or s.holders >= SMALL) and small.dissolve(s)
-      if holders then add(s, unpack(holders)) end
-      return s
+-- small is what the set has held so far as a string, which is gone.
+local function open(key, m, small)
+  local s = {key = key, member = m, holders = 0, waiters = 0, weight = 0, ahead = 0, changed = false, last = false, held = false}
+  if small == 's' then return s end
+  if small then
+    local holders = {}
+    for at = 2, #small, ENTRY do
+      local lapse, name = unpacked('<dc8', small, at)
+      holders[#holders + 1], holders[#holders + 2] = lapse, 'h' .. name
     end
-    s.small, s.holders, s.held = false, 0, nil
-    if not value and call('EXISTS', key) == 0 then
-      s.small = plain and 's'
-      return s
-    end
-    local found = redis.pcall('ZMSCORE', key, 's', 'h' .. m, 'g' .. m, 'w' .. m, 'l' .. m)
-    if found.err then call('DEL', key) end
-    if not found[1] then return s end
-    local sum, dropped = found[1] - WEIGHTS - 1, 0
-    if call('ZCOUNT', key, '-inf', text[now]) > 0 then -- somebody waits or has lapsed
-      dropLapsed(key, LAPSES, 'w')
-      s.waiters = call('ZCOUNT', key, '-inf', text[LAPSES - 1])
-      dropped = dropLapsed(key, 0, sum >= 0 and 'g')
-    end
-    if sum >= 0 then
-      s.sum = sum - dropped
-      if dropped > 0 then call('ZADD', key, WEIGHTS + 1 + s.sum, 's') end
-    end
-    s.holders = call('ZCOUNT', key, '0', text[WEIGHTS - 1])
-    if found[2] and found[2] + 0 > now then s.held, s.weight = found[2] + 0, (found[3] or WEIGHTS) - WEIGHTS end
-    if found[4] and found[5] and found[5] - LAPSES > now then s.placed, s.place, s.lapse = true, found[4] - LINE, found[5] - LAPSES end
-    return s
+    add(s, unpack(holders))
   end
-
-  local function put(s, m, lapse)
-    if s.small then small.put(s, m, lapse) else add(s, text[lapse], 'h' .. m) end
+  local found = redis.pcall('ZMSCORE', key, 's', 'h' .. m, 'g' .. m, 'w' .. m, 'l' .. m)
+  if found.err then call('DEL', key) end
+  if not found[1] then return s end
+  local sum, dropped = found[1] - WEIGHTS - 1, 0
+  if call('ZCOUNT', key, '-inf', text[now]) > 0 then -- somebody waits or has lapsed
+    dropLapsed(key, LAPSES, 'w')
+    s.waiters = call('ZCOUNT', key, '-inf', text[LAPSES - 1])
+    dropped = dropLapsed(key, 0, sum >= 0 and 'g')
   end
-
-  local function wait(s, m, arrival, lapse)
-    if s.small then return end -- until its slot has migrated
-    add(s, LINE + arrival, 'w' .. m, LAPSES + lapse, 'l' .. m)
-    s.waiters, s.placed = s.waiters + (s.placed and 0 or 1), true
+  if sum >= 0 then
+    s.sum = sum - dropped
+    if dropped > 0 then call('ZADD', key, WEIGHTS + 1 + s.sum, 's') end
   end
+  s.holders = call('ZCOUNT', key, '0', text[WEIGHTS - 1])
+  if found[2] and found[2] + 0 > now then s.held, s.weight = found[2] + 0, (found[3] or WEIGHTS) - WEIGHTS end
+  if found[4] and found[5] and found[5] - LAPSES > now then s.placed, s.place, s.lapse = true, found[4] - LINE, found[5] - LAPSES end
+  return s
+end
 
-  local function leave(s, m)
-    if not s.placed then return end
-    call('ZREM', s.key, 'w' .. m, 'l' .. m)
-    s.waiters, s.placed = s.waiters - 1, false
+local function wait(s, m, arrival, lapse)
+  add(s, LINE + arrival, 'w' .. m, LAPSES + lapse, 'l' .. m)
+  s.waiters, s.placed = s.waiters + (s.placed and 0 or 1), true
+end
+
+local function leave(s, m)
+  if not s.placed then return end
+  call('ZREM', s.key, 'w' .. m, 'l' .. m)
+  s.waiters, s.placed = s.waiters - 1, false
+end
+
+local function release(s, m)
+  if not s.held then return end
+  call('ZREM', s.key, 'h' .. m, 'g' .. m)
+  s.holders, s.last = s.holders - 1, nil
+  if s.sum then
+    s.sum = s.sum - s.weight
+    add(s)
   end
+end
 
-  local function release(s, m)
-    if not s.held then return end
-    if s.small then small.remove(s, m) else call('ZREM', s.key, 'h' .. m, 'g' .. m) end
-    s.holders, s.last = s.holders - 1, nil
-    if s.sum then
-      s.sum = s.sum - s.weight
-      add(s)
-    end
-  end
+-- Takes back a tentative Acquire or Queue, unless another call has written the member since.
+local function undo(q, s)
+  local held, place, lapse, written = unpacked('<dddd', q.before)
+  if s.held ~= written then return end
+  if held > 0 then return add(s, ceil(held), 'h' .. s.member) end
+  release(s, s.member)
+  if lapse > 0 and s.waiters < MAX_MEMBERS then wait(s, s.member, place, lapse) end
+end
 
-  -- Takes back a tentative Acquire or Queue, unless another call has written the member since.
-  local function undo(q, s)
-    local held, place, lapse, written = unpacked('<dddd', q.before)
-    if s.held ~= written then return end
-    if held > 0 then return put(s, s.member, ceil(held)) end
-    release(s, s.member)
-    if lapse > 0 and s.waiters < MAX_MEMBERS then wait(s, s.member, place, lapse) end
-  end
-
-  function sets.judge(q, key, m, value)
-    local s, kind = open(q, key, m, value), q.kind
-    if q.before then undo(q, s) end
-    s.ahead = s.waiters - (s.placed and 1 or 0)
-    if kind == QUEUE then
-      s.place = q.arrival > 0 and q.arrival or s.place or q.before and select(2, unpacked('<dd', q.before)) or now
-      s.lapse = now + PATIENCE
-      if s.ahead > 0 then -- only the line itself can break a tie
-        local stays = s.placed
-        wait(s, m, s.place, s.lapse)
-        s.ahead = call('ZRANK', key, 'w' .. m)
-        if not stays then leave(s, m) end
-      end
-    end
-    if kind == RENEW or kind == RELEASE then return s.held ~= nil, s end
-    return kind == GRANT or s.held ~= nil or (s.sum or s.holders) + s.ahead < q.limit and s.holders < MAX_MEMBERS, s
-  end
-
-  local function hold(q, s)
-    local m, lapse = s.member, now + q.period
-    if q.algorithm == WINDOWED then
-      lapse = last(s) > 0 and s.last or turn(q, 0, 0, 0, now)
-    end
-    s.last = s.holders == 0 and lapse or q.algorithm == WINDOWED and lapse or nil
-    s.holders = s.holders + (s.held and 0 or 1)
-    s.written = q.tentative and not s.held and lapse - 0.5 or lapse
-    if q.kind ~= GRANT then return put(s, m, s.written) end
-    local others = (s.sum or 0) - s.weight
-    s.granted = min(q.cost, max(q.limit - others, 0))
-    s.sum = others + s.granted
-    add(s, text[lapse], 'h' .. m, WEIGHTS + s.granted, 'g' .. m)
-  end
-
-  -- Returns the numbers of store.SetState and the grant, and what an undo needs.
-  function sets.finish(q, s, applies)
-    local kind, m = q.kind, s.member
-    if applies then
-      if kind == RELEASE then
-        release(s, m)
-      elseif s.held or s.holders < MAX_MEMBERS then
-        hold(q, s)
-      end
-      leave(s, m)
-    elseif kind == QUEUE and not q.before and not s.held and (s.placed or s.waiters < MAX_MEMBERS) then
+local function judge(q, s)
+  local kind, m = q.kind, s.member
+  if q.before then undo(q, s) end
+  s.ahead = s.waiters - (s.placed and 1 or 0)
+  if kind == QUEUE then
+    s.place = q.arrival > 0 and q.arrival or s.place or q.before and select(2, unpacked('<dd', q.before)) or now
+    s.lapse = now + PATIENCE
+    if s.ahead > 0 then -- only the line itself can break a tie
+      local stays = s.placed
       wait(s, m, s.place, s.lapse)
+      s.ahead = call('ZRANK', s.key, 'w' .. m)
+      if not stays then leave(s, m) end
     end
-    if s.changed then
-      local keep = ceil(max(last(s), now + PATIENCE) / 1e6) + 1
-      if s.small then call('SET', s.key, s.small, 'PXAT', text[keep * 1000]) else call('EXPIREAT', s.key, text[keep]) end
-    end
-    local used, first = (s.sum or s.holders) + s.ahead, 0
-    if s.holders > 0 and (s.sum or used >= q.limit) then
-      first = lapseOf(s, s.sum and 0 or min(used - q.limit, s.holders - 1))
-    end
-    return pack('<dddd', last(s), used, first, s.granted or 0),
-      q.tentative and pack('<dddd', s.held or 0, s.place or 0, s.lapse or 0, s.written or 0)
   end
+  if kind == RENEW or kind == RELEASE then return s.held end
+  return kind == GRANT or s.held or (s.sum or s.holders) + s.ahead < q.limit and s.holders < MAX_MEMBERS
+end
 
-  return sets
+local function hold(q, s)
+  local m, windowed = s.member, q.algorithm == WINDOWED_SET
+  local lapse = lapseOf(q, windowed and last(s), s.held)
+  s.last = (s.holders == 0 or windowed) and ceil(lapse)
+  s.holders, s.written = s.holders + (s.held and 0 or 1), lapse
+  if q.kind ~= GRANT then return add(s, text[lapse], 'h' .. m) end
+  local others = (s.sum or 0) - s.weight
+  s.granted = min(q.cost, max(q.limit - others, 0))
+  s.sum = others + s.granted
+  add(s, text[lapse], 'h' .. m, WEIGHTS + s.granted, 'g' .. m)
+end
+
+-- The reply has the numbers of store.SetState and the grant, and what an undo needs.
+return function(raised, q, key, m, small)
+  local kind, s = q.kind, open(key, m, small)
+  local applies, slot
+  raised, applies, slot = settle(raised, q, judge(q, s))
+  if applies then
+    if kind == RELEASE then
+      release(s, m)
+    elseif s.held or s.holders < MAX_MEMBERS then
+      hold(q, s)
+    end
+    leave(s, m)
+  elseif kind == QUEUE and not q.before and not s.held and (s.placed or s.waiters < MAX_MEMBERS) then
+    wait(s, m, s.place, s.lapse)
+  end
+  if s.changed then call('EXPIREAT', key, text[keepSet(last(s))]) end
+  local used, first = (s.sum or s.holders) + s.ahead, 0
+  if s.holders > 0 and (s.sum or used >= q.limit) then
+    first = lapseAt(s, s.sum and 0 or min(used - q.limit, s.holders - 1))
+  end
+  out[slot] = pack('<dddd', last(s), used, first, s.granted or 0)
+  if q.mode == TENTATIVE then out[slot + 1] = pack('<dddd', s.held or 0, s.place or 0, s.lapse or 0, s.written or 0) end
+  return raised
 end

@@ -1,53 +1,62 @@
--- Most sets have a few holders and nothing else. Such a set is a string, which
--- takes one call to change: 's', then each holder's lapse and name, by lapse.
+-- Most sets have a few holders and nothing else. Such a set is a string, which is read and
+-- written with the batch's counters: 's', then each holder's lapse and name, by lapse.
 
 local SMALL, ENTRY, LETTER_S = 32, 16, 115
+local sub, find, byte = string.sub, string.find, string.byte
 
-local function loadSmall()
-  local small = {}
-
-  function small.lapse(s, rank) return (unpacked('<d', s.small, 2 + rank * ENTRY)) end
-
-  -- Reports whether value is a small set, and if so fills in s.
-  function small.open(s, value, m)
-    local live, size = 2, #value
-    if size % ENTRY ~= 1 or value:byte() ~= LETTER_S then return false end
-    while live < size and unpacked('<d', value, live) <= now do live = live + ENTRY end
-    if live > 2 then value = 's' .. value:sub(live) end
-    s.small, s.holders = value, (size + 1 - live) / ENTRY
-    if live > size then return true end
-    local name = value:find(m, 10, true)
-    s.held = name and unpacked('<d', value, name - 8)
-    return small.lapse(s, s.holders - 1) < 2^53
+-- Returns the set without those who have lapsed, or nothing if value is no small set.
+local function openSmall(value)
+  local live, size = 2, #value
+  if size % ENTRY ~= 1 or byte(value) ~= LETTER_S then return end
+  while live < size do
+    local lapse = unpacked('<d', value, live)
+    if lapse > now and lapse < 2^53 then return live == 2 and value or 's' .. sub(value, live) end
+    live = live + ENTRY
   end
+  return 's'
+end
 
-  function small.remove(s, m)
-    local value = s.small
-    local name = value:find(m, 10, true)
-    if name then s.small, s.changed = value:sub(1, name - 9) .. value:sub(name + 8), true end
+-- Returns when m lapses, if it is a holder, and where its entry begins.
+local function seek(set, m)
+  local name = find(set, m, 10, true)
+  if name then return unpacked('<d', set, name - 8), name - 8 end
+end
+
+local function lastLapse(set)
+  local lapse = #set > 1 and unpacked('<d', set, #set + 1 - ENTRY) or 0
+  return lapse < 2^53 and lapse + -lapse % 1 or 0
+end
+
+-- Takes out the entry that begins at from, if any, and puts in one for m if it has a lapse.
+local function replace(set, from, m, lapse)
+  if from then set = #set == 1 + ENTRY and 's' or sub(set, 1, from - 1) .. sub(set, from + ENTRY) end
+  if not lapse then return set end
+  local cut, entry = #set, pack('<d', lapse)
+  while cut > 1 and unpacked('<d', set, cut + 1 - ENTRY) > lapse do cut = cut - ENTRY end
+  return cut == #set and set .. entry .. m or sub(set, 1, cut) .. entry .. m .. sub(set, cut + 1)
+end
+
+local function decideSmall(raised, q, k, m, set)
+  local kind, old, written = q.kind, set, 0
+  local held, from = seek(set, m)
+  if q.before then -- as undo in set.lua
+    local before, _, _, wrote = unpacked('<dddd', q.before)
+    if held == wrote then set = replace(set, from, m, before > 0 and math.ceil(before)) end
   end
-
-  function small.put(s, m, lapse)
-    if s.held then small.remove(s, m) end
-    local value = s.small
-    local cut = #value
-    while cut > 1 and unpacked('<d', value, cut + 1 - ENTRY) > lapse do cut = cut - ENTRY end
-    local entry = pack('<dc8', lapse, m)
-    s.small, s.changed = cut == #value and value .. entry or value:sub(1, cut) .. entry .. value:sub(cut + 1), true
+  local fits = held ~= nil or kind ~= RENEW and kind ~= RELEASE and (#set - 1) / ENTRY < q.limit
+  local applies, slot
+  raised, applies, slot = settle(raised, q, fits)
+  if applies then
+    local lapse = kind ~= RELEASE and lapseOf(q, q.algorithm == WINDOWED_SET and lastLapse(set), held)
+    if lapse ~= held then set = replace(set, from, m, lapse) end
+    written = lapse or 0
   end
-
-  -- Deletes the string, and returns its holders as arguments of ZADD. It returns nothing
-  -- in a slot that is migrating, where a key that is not there cannot be reached.
-  function small.dissolve(s)
-    if s.key:find('{', 1, true) and type(redis.pcall('EXISTS', s.key .. '?')) ~= 'number' then return end
-    call('DEL', s.key)
-    local holders = {}
-    for at = 2, #s.small, ENTRY do
-      local lapse, m = unpacked('<dc8', s.small, at)
-      holders[#holders + 1], holders[#holders + 2] = lapse, 'h' .. m
-    end
-    return holders
+  local holders, last, first = (#set - 1) / ENTRY, lastLapse(set), 0
+  if set ~= old then values[k], changes[k] = set, holders > 0 and keepSet(last) or 0 end
+  if holders > 0 and holders >= q.limit then
+    first = math.ceil(unpacked('<d', set, 2 + min(holders - q.limit, holders - 1) * ENTRY))
   end
-
-  return small
+  out[slot] = holders == 0 and NONE or pack('<dddd', last, holders, first, 0)
+  if q.mode == TENTATIVE then out[slot + 1] = pack('<dddd', held or 0, 0, 0, written) end
+  return raised
 end
