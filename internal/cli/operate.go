@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"strconv"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -40,6 +41,9 @@ func (o *serveOptions) completeOperation() error {
 		if _, err := os.Stat(o.Candidate); err != nil {
 			return fmt.Errorf("--candidate: %w", err)
 		}
+	}
+	if o.AdminToken != "" && strings.TrimSpace(o.AdminToken) == strings.TrimSpace(o.Token) {
+		return errors.New("--admin-token is the same as --token, so every caller could lift every limit; give operators one of their own")
 	}
 	return o.CheckAdmin()
 }
