@@ -10,8 +10,8 @@ import (
 	"github.com/weir/weir/quota"
 )
 
-// MaxHeld is the most records of one log that wait to be put in order.
-const MaxHeld = 2_000_000
+// maxHeld is the most records of one log that wait to be put in order.
+const maxHeld = 2_000_000
 
 // A line has a wrong date if it is farAhead of the log, beyond the window, and stays so for
 // patience more lines. At the log's end two lines will do, and none if it is absurdlyAhead.
@@ -141,7 +141,7 @@ func (s *sorter) peek() error {
 
 // advance sets head, to nil at the end of the log.
 func (s *sorter) advance() error {
-	if err := s.fill(MaxHeld); err != nil {
+	if err := s.fill(maxHeld); err != nil {
 		return err
 	}
 	if s.head = s.earliest(); s.head == nil {

@@ -10,6 +10,7 @@ import (
 // seatsReport gives each level's seats under a fixed total, or under the one that an adaptive total starts at.
 type seatsReport struct {
 	Total     int           `json:"total"`
+	Shadow    bool          `json:"shadow,omitempty"`
 	Algorithm string        `json:"algorithm,omitempty"`
 	Levels    []levelReport `json:"levels"`
 }
@@ -31,7 +32,7 @@ func describeSeats(s *policy.Seats) (*seatsReport, error) {
 		return nil, err
 	}
 	stats := limiter.Stats()
-	r := &seatsReport{Total: stats.Total}
+	r := &seatsReport{Total: stats.Total, Shadow: stats.Shadow}
 	if stats.Adaptive {
 		r.Algorithm = s.Config.Adaptive.Algorithm.String()
 	}
@@ -57,6 +58,9 @@ func (r *seatsReport) print(p *page) {
 	total := plural(r.Total, "seat")
 	if r.Algorithm != "" {
 		total += " at first (adaptive, " + r.Algorithm + ")"
+	}
+	if r.Shadow {
+		total += ", in shadow,"
 	}
 	p.line("%s in each process of weir proxy, the middleware or the interceptors; other doors take none", total)
 }

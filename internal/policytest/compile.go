@@ -18,8 +18,8 @@ import (
 	"github.com/weir/weir/quota"
 )
 
-// MaxRequests bounds the requests of one file.
-const MaxRequests = 10_000_000
+// maxRequests bounds the requests of one file.
+const maxRequests = 10_000_000
 
 // defaultStart is the first instant of a Monday, a month and a year, so that aligned windows open with a test.
 var defaultStart = instant(time.Date(2024, 1, 1, 0, 0, 0, 0, time.UTC).UnixMicro())
@@ -105,11 +105,11 @@ func (c *compiler) schedule(s *step, spec *stepSpec, at *yamlfile.Node, now int6
 	case spec.After != nil:
 		s.first += spec.After.micros()
 	}
-	switch c.requests += min(s.repeat, MaxRequests+1); {
+	switch c.requests += min(s.repeat, maxRequests+1); {
 	case s.repeat == 0:
 		c.fail(at.Get("repeat"), "repeat must be at least 1")
-	case c.requests > MaxRequests:
-		c.fail(at.Get("repeat"), "the file makes more than %d requests; give one a large cost instead", MaxRequests)
+	case c.requests > maxRequests:
+		c.fail(at.Get("repeat"), "the file makes more than %d requests; give one a large cost instead", maxRequests)
 		c.requests = 0
 	case float64(s.first)+float64(s.every)*float64(s.repeat-1) > float64(quota.MaxPeriod.Microseconds()):
 		c.fail(at, "the test lasts more than 10 years")

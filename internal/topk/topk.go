@@ -89,13 +89,6 @@ func (s *Sketch[K]) Top(n int) []Entry[K] {
 	return top
 }
 
-// Reset forgets every key.
-func (s *Sketch[K]) Reset() {
-	clear(s.byHash)
-	clear(s.cells)
-	s.least = nil
-}
-
 // slots is a heap with the smallest possible count first.
 type slots[K any] []*slot[K]
 

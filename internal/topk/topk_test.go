@@ -24,9 +24,6 @@ func TestExactWithinCapacity(t *testing.T) {
 	if got := s.Top(2); !slices.Equal(got, want) {
 		t.Errorf("got %v, want %v", got, want)
 	}
-	if s.Reset(); len(s.Top(3)) != 0 {
-		t.Errorf("after Reset: %v", s.Top(3))
-	}
 }
 
 func TestBoundsHoldAndHeavyKeysAreKept(t *testing.T) {
