@@ -75,6 +75,24 @@ func BenchmarkSaveMillion(b *testing.B) {
 	}
 }
 
+// BenchmarkSaveSmallChange is the time that one save holds the locks of a large store, and what it writes.
+func BenchmarkSaveSmallChange(b *testing.B) {
+	s := mustOpen(b, b.TempDir(), Options{})
+	check(s.Close()) // the benchmark drives the saver
+	spend(s, hourly, 0, 1_000_000, 1)
+	for member := range quota.MaxMembers {
+		onMember(s, store.Acquire, leased, 0, member)
+	}
+	changes(s)
+	for i := 0; b.Loop(); i++ {
+		onMember(s, store.Renew, leased, 0, i%quota.MaxMembers)
+		for key := range 100 {
+			do(s, store.Force, hourly, key, 1)
+		}
+		b.ReportMetric(float64(len(changes(s))), "B/save")
+	}
+}
+
 func BenchmarkLoadMillion(b *testing.B) {
 	dir := dirWith(b, savedState(b, 1_000_000))
 	for b.Loop() {
