@@ -146,9 +146,9 @@ func (h *headerList) gitLab(o *Outcome) {
 	}
 }
 
-// relief is the wait of a limit that is over, and otherwise the time until its whole allowance is back.
+// relief is the wait of a limit that has no room for the same cost again, and otherwise the time until its whole allowance is back.
 func (o *Outcome) relief() time.Duration {
-	if o.Over && o.Wait != quota.Never {
+	if o.Wait > 0 && o.Wait != quota.Never {
 		return o.Wait
 	}
 	return o.Reset
