@@ -1,6 +1,7 @@
 package retry
 
 import (
+	"cmp"
 	"errors"
 	"net/http"
 	"strconv"
@@ -80,6 +81,14 @@ func (h headers) get(name string) string {
 	return ""
 }
 
+// field joins the lines of a list. One that is too long counts as empty.
+func (h headers) field(name string) string {
+	if field := strings.Join(h(name), ","); len(field) <= maxField {
+		return field
+	}
+	return ""
+}
+
 // until goes by the server's clock if it can, because ours may differ.
 func (h headers) until(t time.Time) time.Duration {
 	now, err := http.ParseTime(h.get("Date"))
@@ -91,8 +100,8 @@ func (h headers) until(t time.Time) time.Duration {
 
 // structured reads the limit with the least left from the IETF's RateLimit header.
 func (h headers) structured() (tightest Allowance) {
-	field := strings.Join(h("Ratelimit"), ",")
-	if field == "" || len(field) > maxField {
+	field := h.field("Ratelimit")
+	if field == "" {
 		return tightest
 	}
 	list, err := httpsfv.UnmarshalList([]string{field})
@@ -107,6 +116,7 @@ func (h headers) structured() (tightest Allowance) {
 			return item.Value, ok
 		}, "remaining", "reset")
 	}
+	var name any
 	for _, member := range list {
 		item, ok := member.(httpsfv.Item)
 		if !ok {
@@ -114,10 +124,27 @@ func (h headers) structured() (tightest Allowance) {
 		}
 		a := allowance(item.Params.Get, "r", "t")
 		if a.Reset > 0 && (tightest.Reset == 0 || a.Remaining < tightest.Remaining || a.Remaining == tightest.Remaining && a.Reset > tightest.Reset) {
-			tightest = a
+			tightest, name = a, item.Value
 		}
 	}
+	// A sliding window takes up to two to come back in full, but what remains need last only one.
+	if name, ok := name.(string); ok && tightest.Remaining > 0 && tightest.Reset > time.Second {
+		tightest.Reset = min(tightest.Reset, cmp.Or(h.window(name), tightest.Reset))
+	}
 	return tightest
+}
+
+// window reads the named limit's period from RateLimit-Policy, or returns 0.
+func (h headers) window(name string) time.Duration {
+	list, _ := httpsfv.UnmarshalList([]string{h.field("Ratelimit-Policy")})
+	for _, member := range list {
+		if item, ok := member.(httpsfv.Item); ok && item.Value == name {
+			w, _ := item.Params.Get("w")
+			n, _ := w.(int64)
+			return seconds(float64(max(n, 0)))
+		}
+	}
+	return 0
 }
 
 func allowance(get func(string) (any, bool), remainingName, resetName string) Allowance {
