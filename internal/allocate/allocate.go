@@ -177,8 +177,8 @@ func (a *Allocator) lease(ctx context.Context, p *Pool, r Request) (Lease, error
 		if e.whole {
 			l.Gets = l.Gets.whole()
 		}
-		// What a cut frees is anybody's only once the client has said that it heard.
-		if s.spare == 0 && r.Has-l.Gets > r.Has/100 {
+		// What a cut frees is anybody's only once the client has said that it heard, and is idle until it is asked for.
+		if s.spare == 0 && r.Has-l.Gets > r.Has/100 || due-granted > due/100 {
 			l.Refresh /= 4
 		}
 	}
