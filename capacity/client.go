@@ -98,7 +98,7 @@ func (c *Client) call(ctx context.Context, r request) (answer reply, err error) 
 	if err != nil {
 		return answer, err
 	}
-	post.Header = c.header
+	post.Header = c.header.Clone()
 	response, err := c.transport.RoundTrip(post)
 	if err != nil {
 		return answer, err
