@@ -27,7 +27,7 @@ type Explanation struct {
 
 // Step says why one entry of a policy does or does not apply.
 type Step struct {
-	// Kind is "exempt", "block" or "rule".
+	// Kind is "exempt", "block", "rule" or "level".
 	Kind     string `json:"kind"`
 	Name     string `json:"name"`
 	Position string `json:"position"`
@@ -89,6 +89,7 @@ func (e *Engine) Explain(ctx context.Context, req Request) (*Explanation, error)
 		matched, why := w.explainRule(r, req.Action)
 		x.Steps = append(x.Steps, Step{r.counters.kind, r.Name, r.Position.String(), matched, why})
 	}
+	x.Steps = append(x.Steps, w.explainSeats()...)
 	return x, nil
 }
 

@@ -13,7 +13,7 @@ import (
 type seating struct {
 	// limiter is handed on even through policies that have no seats, since work may outlast those.
 	limiter *seats.Limiter
-	// levels is empty while requests need no seat.
+	// levels is empty if the policy has no seats.
 	levels []level
 }
 
@@ -26,21 +26,20 @@ func (p *plan) prepareSeats(old *plan, countersOf func(kind, name string) *count
 	if p.limiter = old.limiter; p.Seats == nil {
 		return
 	}
+	config := p.Seats.Config
+	config.Shadow = config.Shadow || slices.ContainsFunc(p.controls, func(c Control) bool { return c.Kind == Shadow && c.Rule == "" })
 	var err error
 	if p.limiter == nil {
-		p.limiter, err = seats.New(p.Seats.Config)
-	} else if p.base != old.base {
-		err = p.limiter.Configure(p.Seats.Config)
+		p.limiter, err = seats.New(config)
+	} else {
+		err = p.limiter.Configure(config)
 	}
 	if err != nil { // Package policy has checked all that seats does.
 		p.log.Error("seats are off", "error", err)
 		return
 	}
-	lifted := slices.ContainsFunc(p.controls, func(c Control) bool { return c.Kind == Shadow && c.Rule == "" })
 	for _, l := range p.Seats.Levels {
-		if c := countersOf("level", l.Name); !lifted {
-			p.levels = append(p.levels, level{l, c})
-		}
+		p.levels = append(p.levels, level{l, countersOf("level", l.Name)})
 	}
 }
 
@@ -57,7 +56,7 @@ func (d *Decision) NeedsSeat() bool {
 //
 // If there is no seat to be had, the error is a *seats.Refusal, d gives back what
 // it was charged, as by Cancel, and becomes a refusal for the reason Overloaded.
-// Any other error is ctx's.
+// Any other error is ctx's. Seats in shadow neither wait nor refuse.
 func (d *Decision) TakeSeat(ctx context.Context) (seats.Seat, error) {
 	if !d.NeedsSeat() {
 		return seats.Seat{}, nil

@@ -2,6 +2,7 @@ package weir_test
 
 import (
 	"net/http"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -100,11 +101,44 @@ func TestSeatsThroughReloads(t *testing.T) {
 	})
 }
 
-func TestShadowingEverythingLiftsSeats(t *testing.T) {
-	r := newRig(t, "seats: 1")
-	equal(t, "before", r.check("").NeedsSeat(), true)
-	if _, err := r.AddControl(t.Context(), weir.Control{Kind: weir.Shadow, Reason: "outage", Expires: start.Add(time.Hour)}); err != nil {
-		t.Fatal(err)
+func TestSeatsInShadow(t *testing.T) {
+	const one = "seats: {total: 1, levels: [{name: all, queue: 0}]"
+	for _, byControl := range []bool{false, true} {
+		r := newRig(t, one+", mode: shadow}")
+		if byControl {
+			r.SetPolicy(compile(t, one+"}"))
+			if _, err := r.AddControl(t.Context(), weir.Control{Kind: weir.Shadow, Reason: "outage", Expires: start.Add(time.Hour)}); err != nil {
+				t.Fatal(err)
+			}
+		}
+		for range 3 {
+			d, _ := r.sit("")
+			equal(t, "admitted", d.Allowed, true)
+		}
+		s := r.Stats()
+		equal(t, "would refuse, and did", [2]uint64{s.Seats.Levels[0].WouldRefuse[seats.QueueFull], s.Seats.Levels[0].Refused[seats.QueueFull]}, [2]uint64{2, 0})
+		equal(t, "decisions", [2]uint64{s.Decisions[weir.WithinLimits], s.Decisions[weir.Overloaded]}, [2]uint64{3, 0})
 	}
-	equal(t, "after", r.check("").NeedsSeat(), false)
+}
+
+func TestExplainNamesTheLevel(t *testing.T) {
+	r := newRig(t, threeLevels)
+	for pairs, want := range map[[2]string][3]string{
+		{"path", "/free"}:         {"entry free decides first", "entry free decides first", "entry free decides first"},
+		{"path", "/probe"}:        {"+outside the total", "level probes comes first", "level probes comes first"},
+		{"path", "/probe/..%2Fx"}: {"read in several ways", "", "+1 seat, in the flow of its ip"},
+		{"size", "3"}:             {"", "+it needs 3 seats", "level wide comes first"},
+		{"size", "many"}:          {"", "+all the level's seats", "level wide comes first"},
+		{"user", "ann"}:           {"", "", "+1 seat, in the flow of its user"},
+	} {
+		x, err := r.Explain(t.Context(), weir.Request{Attributes: weir.Attrs(pairs[:]...)})
+		if err != nil {
+			t.Fatal(err)
+		}
+		for i, step := range x.Steps[1:] {
+			if end, matched := strings.CutPrefix(want[i], "+"); step.Kind != "level" || step.Matched != matched || !strings.HasSuffix(step.Why, end) {
+				t.Errorf("%v: got %+v, want %q", pairs, step, want[i])
+			}
+		}
+	}
 }

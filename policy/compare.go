@@ -34,7 +34,7 @@ type Change struct {
 }
 
 // Compare lists what replacing one policy with another does to the tallies, in
-// the order of the new rules and then the removed ones; and then to the resources.
+// the order of the new rules and then the removed ones; and then to seats and resources.
 func Compare(from, to *Policy) []Change {
 	earlier := pairRules(from, to)
 	var changes []Change
@@ -52,7 +52,7 @@ func Compare(from, to *Policy) []Change {
 			changes = append(changes, Change{old.Name, Removed, false, "the rule is gone, and its tally will expire"})
 		}
 	}
-	return append(changes, compareResources(from, to)...)
+	return slices.Concat(changes, compareSeats(from, to), compareResources(from, to))
 }
 
 // version is a rule, and the policy that gives its slots and unit their names.

@@ -15,6 +15,7 @@ import (
 // SeatsSpec bounds the requests that one process runs at once.
 type SeatsSpec struct {
 	Total     string      `yaml:"total,short" doc:"How many requests run at once in each process: a number, or adaptive."`
+	Mode      string      `yaml:"mode" doc:"In shadow no request waits or is refused, and the metrics tell what would have happened. Default: enforce."`
 	Algorithm string      `yaml:"algorithm" doc:"How an adaptive total is found. Default: knee."`
 	Min       string      `yaml:"min" doc:"The least that an adaptive total can be."`
 	Initial   string      `yaml:"initial" doc:"Where an adaptive total starts."`
@@ -71,7 +72,18 @@ func (c *compiler) seats(parts []part) {
 			first, c.whole.Seats = part.at.keyItself("seats"), part.Seats
 			c.policy.Seats = &Seats{Config: c.total(part.at.key("seats"), part.Seats)}
 			c.levels(part.at.key("seats"), part.Seats)
+			c.seatsMode(part.at.key("seats").key("mode"), part.Seats.Mode)
 		}
+	}
+}
+
+func (c *compiler) seatsMode(at place, word string) {
+	switch Mode(c.choose(at, "mode", word)) {
+	case Shadow:
+		c.policy.Seats.Config.Shadow = true
+	case Off:
+		c.policy.Seats = nil
+		c.warn(at, "seats are off, so they neither count nor refuse; use shadow to watch them, or remove them")
 	}
 }
 

@@ -179,9 +179,16 @@ func seatsTable(s *weir.SeatStats) *Table {
 	if s.Adaptive {
 		t.Note += "; the total is adaptive"
 	}
+	if s.Shadow {
+		t.Note, t.Columns[6] = t.Note+"; in shadow, so this is what would be happening", "Would refuse"
+	}
 	for _, l := range s.Levels {
 		var refused uint64
-		for _, n := range l.Refused {
+		causes := l.Refused
+		if s.Shadow {
+			causes = l.WouldRefuse
+		}
+		for _, n := range causes {
 			refused += n
 		}
 		name, own := l.Name, strconv.Itoa(l.Limit)

@@ -15,11 +15,11 @@ import (
 
 func TestSeatsHaveTheirSeries(t *testing.T) {
 	level := seats.LevelStats{
-		Name: "live", Limit: 2, InFlight: 3, Queued: 4, Flows: 5, Overloaded: true, Admitted: 7,
+		Name: "live", Limit: 2, InFlight: 3, Queued: 4, Flows: 5, Overloaded: true, Admitted: 7, WouldRefuse: map[seats.Cause]uint64{seats.Stale: 11},
 		Refused: map[seats.Cause]uint64{seats.Stale: 8}, Waited: 9 * time.Second, WaitedUpTo: map[time.Duration]uint64{time.Millisecond: 6},
 	}
 	registry := metrics.NewRegistry(metrics.Sources{Engine: func() weir.Stats {
-		return weir.Stats{Seats: &weir.SeatStats{Stats: seats.Stats{Total: 10, Levels: []seats.LevelStats{level}}}}
+		return weir.Stats{Seats: &weir.SeatStats{Stats: seats.Stats{Total: 10, Shadow: true, Levels: []seats.LevelStats{level}}}}
 	}})
 	families, err := registry.Gather()
 	if err != nil {
@@ -40,6 +40,8 @@ weir_seats_overloaded{level="live"} 1
 weir_seats_wait_seconds_bucket{level="live",le="0.001"} 6
 weir_seats_wait_seconds_count{level="live"} 7
 weir_seats_refused_total{cause="stale",level="live"} 8
+weir_seats_shadow 1
+weir_seats_would_refuse_total{cause="stale",level="live"} 11
 weir_seats_wait_seconds_sum{level="live"} 9
 `) {
 		if !strings.Contains(text.String(), "\n"+line) {
