@@ -42,7 +42,7 @@ func (s scale) bucket(capacity int64) quota.Quota {
 var tallies = func() (t [databases][numScales]store.Tally) {
 	for db := range t {
 		for s := range numScales {
-			t[db][s] = store.NewTally(new(s.bucket(1)), RuleName, strconv.Itoa(db), strconv.FormatInt(s.unit(), 10))
+			t[db][s] = store.NewTally(new(s.bucket(1)), ruleName, strconv.Itoa(db), strconv.FormatInt(s.unit(), 10))
 		}
 	}
 	return t

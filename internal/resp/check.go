@@ -2,9 +2,11 @@ package resp
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"strconv"
+	"sync"
 	"time"
 
 	"github.com/tidwall/redcon"
@@ -14,20 +16,59 @@ import (
 
 const checkUsage = "write WEIR.CHECK [ACTION name] [COST n] [SPEND unit n] [PEEK] [WITHTICKET] [HOLDER name] [ATTRS] [name value ...]"
 
-// check asks the policy, and replies as CL.THROTTLE does, with the rule's name last.
-// After WITHTICKET, the ticket, the lease and the delay follow.
+// maxChecks bounds the checks of a pipeline that are under way at once.
+const maxChecks = 64
+
+// check is one WEIR.CHECK, in memory that the next reuses.
+type check struct {
+	request  weir.Request
+	decision weir.Decision
+	err      error
+}
+
+var checks = sync.Pool{New: func() any { return new(check) }}
+
+// check puts a WEIR.CHECK in line. Its reply is written by flush.
 func (c *session) check(args [][]byte) {
-	if c.decision == nil {
-		c.decision = new(weir.Decision)
-	}
-	d, err := c.decision, parseCheck(args, &c.request)
-	if err == nil {
-		err = c.server.Engine.Decide(c.server.ctx, &c.request, d)
-	}
-	if err != nil {
+	c.flushThrottles()
+	next := checks.Get().(*check)
+	if err := parseCheck(args, &next.request); err != nil {
 		c.fail("ERR " + err.Error())
 		return
 	}
+	if c.checks = append(c.checks, next); !c.server.remote || len(c.checks) == maxChecks {
+		c.flushChecks()
+	}
+}
+
+func (c *session) flushChecks() {
+	switch s := c.server; len(c.checks) {
+	case 0:
+		return
+	case 1:
+		s.judge(s.ctx, c.checks[0])
+	default:
+		inTurns(s.ctx, c.checks, s.judge)
+	}
+	for _, judged := range c.checks {
+		c.out = judged.appendReply(c.out)
+		checks.Put(judged)
+	}
+	clear(c.checks)
+	c.checks = c.checks[:0]
+}
+
+func (s *Server) judge(ctx context.Context, c *check) {
+	c.err = s.Engine.Decide(ctx, &c.request, &c.decision)
+}
+
+// appendReply replies as CL.THROTTLE does, with the rule's name last.
+// After WITHTICKET, the ticket, the lease and the delay follow.
+func (c *check) appendReply(out []byte) []byte {
+	if c.err != nil {
+		return redcon.AppendError(out, "ERR "+c.err.Error())
+	}
+	d := &c.decision
 	rule, limit, remaining, retry, reset := d.Rule, int64(-1), int64(-1), int64(-1), int64(0)
 	if o := d.Tightest(); o != nil {
 		rule, limit, remaining, reset = o.Rule.Name, o.Quota.Capacity(), o.Remaining, wholeSeconds(o.Reset)
@@ -41,12 +82,13 @@ func (c *session) check(args [][]byte) {
 	if ticketed {
 		length += 3
 	}
-	c.out = appendVerdict(redcon.AppendArray(c.out, length), !d.Allowed, limit, remaining, retry, reset)
-	c.out = redcon.AppendBulkString(c.out, rule)
+	out = appendVerdict(redcon.AppendArray(out, length), !d.Allowed, limit, remaining, retry, reset)
+	out = redcon.AppendBulkString(out, rule)
 	if ticketed {
-		c.out = redcon.AppendInt(redcon.AppendBulkString(c.out, d.Ticket), d.Lease.Milliseconds())
-		c.out = redcon.AppendInt(c.out, (d.Delay + time.Millisecond - 1).Milliseconds())
+		out = redcon.AppendInt(redcon.AppendBulkString(out, d.Ticket), d.Lease.Milliseconds())
+		out = redcon.AppendInt(out, (d.Delay + time.Millisecond - 1).Milliseconds())
 	}
+	return out
 }
 
 func wholeSeconds(d time.Duration) int64 { return int64((d + time.Second - 1) / time.Second) }

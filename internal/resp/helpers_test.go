@@ -26,7 +26,7 @@ type rig struct {
 
 // remote hides that a store is in memory, and holds its callers to the contract.
 type remote struct {
-	store.Store
+	store.Keeper
 	t     testing.TB
 	trips *atomic.Int64
 }
@@ -45,14 +45,14 @@ func (r remote) Do(ctx context.Context, ops []store.Op) {
 		}
 		seen[n] = true
 	}
-	r.Store.Do(ctx, ops)
+	r.Keeper.Do(ctx, ops)
 }
 
 func newRig(t testing.TB, far bool, o Options) *rig {
 	r := new(rig)
 	o.Store = memory.New(memory.Options{Clock: func() quota.Time { return 1.8e15 + r.elapsed.Load()/1000 }})
 	if far {
-		o.Store = remote{o.Store, t, &r.trips}
+		o.Store = Remote{remote{o.Store.(store.Keeper), t, &r.trips}}
 	}
 	if o.Timeout == 0 {
 		o.Timeout = testbed.Patience

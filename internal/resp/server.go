@@ -17,11 +17,10 @@ import (
 
 	"github.com/weir/weir"
 	"github.com/weir/weir/store"
-	"github.com/weir/weir/store/memory"
 )
 
-// RuleName is the rule that every CL.THROTTLE is reported under.
-const RuleName = "CL.THROTTLE"
+// ruleName is the rule that every CL.THROTTLE is reported under.
+const ruleName = "CL.THROTTLE"
 
 const (
 	// maxClients is Redis's default.
@@ -32,6 +31,7 @@ const (
 
 // Options configures a Server.
 type Options struct {
+	// Store is the engine's. If it is not in memory, make it a Remote.
 	Store  store.Store
 	Engine *weir.Engine
 	// IsToken, if set, judges the password that every connection must give.
@@ -48,8 +48,8 @@ type Options struct {
 // Server answers on one listener.
 type Server struct {
 	Options
-	// batchSize is how many calls of a pipeline go to the store together.
-	batchSize int
+	// remote says that the commands of a pipeline go to the store together.
+	remote bool
 	// closing ends when Shutdown begins, and ctx when it has run out of time.
 	closing, ctx context.Context
 	stop, cutOff context.CancelFunc
@@ -64,10 +64,8 @@ type Server struct {
 
 // New returns a server that has yet to Serve.
 func New(o Options) *Server {
-	s := &Server{Options: o, batchSize: maxBatch}
-	if _, local := o.Store.(*memory.Store); local {
-		s.batchSize = 1 // There is no round trip to save.
-	}
+	s := &Server{Options: o}
+	_, s.remote = o.Store.(Remote)
 	s.closing, s.stop = context.WithCancel(context.Background())
 	s.ctx, s.cutOff = context.WithCancel(context.Background())
 	return s
@@ -75,7 +73,7 @@ func New(o Options) *Server {
 
 // Stats counts the CL.THROTTLE calls that asked to spend something.
 func (s *Server) Stats() []weir.RuleStats {
-	return []weir.RuleStats{{Name: RuleName, Allowed: s.allowed.Load(), Refused: s.refused.Load(), Degraded: s.degraded.Load()}}
+	return []weir.RuleStats{{Name: ruleName, Allowed: s.allowed.Load(), Refused: s.refused.Load(), Degraded: s.degraded.Load()}}
 }
 
 // Serve answers on l until Shutdown, or until l is closed.

@@ -7,8 +7,6 @@ import (
 	"strings"
 
 	"github.com/tidwall/redcon"
-
-	"github.com/weir/weir"
 )
 
 // session is what a connection has said so far. It turns commands into replies, and does no I/O.
@@ -24,10 +22,10 @@ type session struct {
 	// tx is nil outside MULTI.
 	tx *transaction
 
-	batch    batch
-	counts   struct{ allowed, refused, degraded uint64 }
-	request  weir.Request
-	decision *weir.Decision
+	// Commands that have no reply yet are in batch or in checks, never in both.
+	batch  batch
+	checks []*check
+	counts struct{ allowed, refused, degraded uint64 }
 }
 
 // transaction is what has been queued since MULTI, in the protocol's own form.
@@ -49,6 +47,7 @@ type command struct {
 
 const (
 	throttleName = "cl.throttle"
+	checkName    = "weir.check"
 	many         = math.MaxInt
 )
 
@@ -58,7 +57,7 @@ var commands map[string]command
 func init() {
 	commands = map[string]command{
 		throttleName:  {run: (*session).throttle, most: many, lastKey: 1},
-		"weir.check":  {run: (*session).check, most: many},
+		checkName:     {run: (*session).check, most: many},
 		"weir.finish": {run: (*session).finish, least: 1, most: many},
 		"weir.renew":  {run: (*session).renew, least: 1, most: 1},
 		"del":         {run: (*session).del, least: 1, most: many, lastKey: -1},
@@ -82,8 +81,12 @@ func init() {
 
 // run carries out one command. args must stay as they are until the next flush.
 func (c *session) run(args [][]byte) {
-	if c.authed && c.tx == nil && is(args[0], throttleName) {
+	switch direct := c.authed && c.tx == nil; {
+	case direct && is(args[0], throttleName):
 		c.throttle(args[1:])
+		return
+	case direct && is(args[0], checkName):
+		c.check(args[1:])
 		return
 	}
 	c.flush()
@@ -104,6 +107,13 @@ func (c *session) run(args [][]byte) {
 	default:
 		cmd.run(c, args[1:])
 	}
+}
+
+// flush answers the commands that have no reply yet. It comes before any other
+// reply, and before the bytes that their keys point into are reused.
+func (c *session) flush() {
+	c.flushThrottles()
+	c.flushChecks()
 }
 
 func (c *session) fail(message string) {

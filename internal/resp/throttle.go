@@ -12,9 +12,14 @@ import (
 
 // throttle puts a CL.THROTTLE in the batch. Its reply is written by flush.
 func (c *session) throttle(args [][]byte) {
+	c.flushChecks()
 	b := &c.batch
 	if b.calls == nil {
-		b.calls, b.last = make([]throttle, 0, c.server.batchSize), map[queueKey]*throttle{}
+		size := 1
+		if c.server.remote {
+			size = maxBatch
+		}
+		b.calls, b.last = make([]throttle, 0, size), map[queueKey]*throttle{}
 	}
 	calls := b.calls[:len(b.calls)+1]
 	if err := calls[len(b.calls)].parse(args); err != nil {
@@ -23,13 +28,11 @@ func (c *session) throttle(args [][]byte) {
 	}
 	b.calls = calls
 	if b.add(); len(calls) == cap(calls) {
-		c.flush()
+		c.flushThrottles()
 	}
 }
 
-// flush answers the calls in the batch. It comes before any other reply, and
-// before the bytes that their keys point into are reused.
-func (c *session) flush() {
+func (c *session) flushThrottles() {
 	b, s := &c.batch, c.server
 	if len(b.calls) == 0 {
 		return

@@ -87,7 +87,7 @@ func (s *Server) open(ctx context.Context) (err error) {
 		return err
 	}
 	s.activity = activity.New(activity.Options{Logger: s.log, Log: s.config.DecisionLog})
-	if err := s.openRules(weir.Options{Store: s.store, Logger: s.log, Observe: s.activity.Observe, Trace: s.tracing.Trace()}); err != nil {
+	if err := s.openRules(weir.Options{Store: s.tallies(), Logger: s.log, Observe: s.activity.Observe, Trace: s.tracing.Trace()}); err != nil {
 		return PolicyError{err}
 	}
 	if s.config.Proxy == nil && s.engine.Policy().Seats != nil {
