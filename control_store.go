@@ -128,7 +128,7 @@ func (e *Engine) readControls(ctx context.Context) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	old := e.plan.Load()
-	e.plan.Store(newPlan(old.base, controls, old))
+	e.enact(newPlan(old.base, controls, old))
 	for _, c := range ended {
 		e.log.Info("a control has ended", "id", c.ID, "kind", c.Kind, "rule", c.Rule)
 	}

@@ -82,7 +82,7 @@ func newEngine(p *policy.Policy, o Options, space string) *Engine {
 		o.Clock = func() quota.Time { return time.Now().UnixMicro() }
 	}
 	e.sealer.open(e.store)
-	e.plan.Store(newPlan(p, nil, &plan{space: space, log: e.log, clock: o.Clock}))
+	e.enact(newPlan(p, nil, &plan{space: space, log: e.log, clock: o.Clock}))
 	return e
 }
 

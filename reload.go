@@ -43,11 +43,16 @@ func open(path string, start func(*policy.Policy) *Engine) (*Engine, error) {
 	return e, nil
 }
 
+func (e *Engine) enact(p *plan) {
+	p.configureSeats()
+	e.plan.Store(p)
+}
+
 // SetPolicy puts p in force. Tallies are kept: see policy.Compare for those that restart.
 func (e *Engine) SetPolicy(p *policy.Policy) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	e.plan.Store(e.plan.Load().under(p))
+	e.enact(e.plan.Load().under(p))
 }
 
 // Reload reads the policy again from where Open found it, and logs the result. On
@@ -71,7 +76,7 @@ func (e *Engine) adopt(p *policy.Policy, err error) error {
 		e.reloads.failed++
 		e.log.Error("policy not reloaded; the old one stays in force", "version", old.Version, "error", err)
 	default:
-		e.plan.Store(old.under(p))
+		e.enact(old.under(p))
 		e.reloads.done++
 		e.log.Info("policy reloaded", "version", p.Version, "rules", len(p.Rules))
 		if p.Version != old.Version {

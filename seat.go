@@ -26,6 +26,16 @@ func (p *plan) prepareSeats(old *plan, countersOf func(kind, name string) *count
 	if p.limiter = old.limiter; p.Seats == nil {
 		return
 	}
+	for _, l := range p.Seats.Levels {
+		p.levels = append(p.levels, level{l, countersOf("level", l.Name)})
+	}
+}
+
+// configureSeats changes the limiter that all plans share, so it is not for one that is only tried.
+func (p *plan) configureSeats() {
+	if p.Seats == nil {
+		return
+	}
 	config := p.Seats.Config
 	config.Shadow = config.Shadow || slices.ContainsFunc(p.controls, func(c Control) bool { return c.Kind == Shadow && c.Rule == "" })
 	var err error
@@ -35,11 +45,8 @@ func (p *plan) prepareSeats(old *plan, countersOf func(kind, name string) *count
 		err = p.limiter.Configure(config)
 	}
 	if err != nil { // Package policy has checked all that seats does.
+		p.levels = nil
 		p.log.Error("seats are off", "error", err)
-		return
-	}
-	for _, l := range p.Seats.Levels {
-		p.levels = append(p.levels, level{l, countersOf("level", l.Name)})
 	}
 }
 

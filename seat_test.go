@@ -1,6 +1,7 @@
 package weir_test
 
 import (
+	"context"
 	"net/http"
 	"strings"
 	"testing"
@@ -9,6 +10,8 @@ import (
 
 	"github.com/weir/weir"
 	"github.com/weir/weir/seats"
+	"github.com/weir/weir/store"
+	"github.com/weir/weir/store/memory"
 )
 
 // sit takes a seat for an admitted request, and keeps it.
@@ -119,6 +122,19 @@ func TestSeatsInShadow(t *testing.T) {
 		equal(t, "would refuse, and did", [2]uint64{s.Seats.Levels[0].WouldRefuse[seats.QueueFull], s.Seats.Levels[0].Refused[seats.QueueFull]}, [2]uint64{2, 0})
 		equal(t, "decisions", [2]uint64{s.Decisions[weir.WithinLimits], s.Decisions[weir.Overloaded]}, [2]uint64{3, 0})
 	}
+}
+
+// readOnly is a store that takes no record.
+type readOnly struct{ *memory.Store }
+
+func (readOnly) Put(context.Context, string, string, []byte, time.Duration) error {
+	return store.ErrFull
+}
+
+func TestAControlThatIsNotStoredLeavesSeatsEnforcing(t *testing.T) {
+	e := weir.New(compile(t, "seats: 1"), weir.Options{Store: readOnly{memory.New(memory.Options{})}})
+	_, err := e.AddControl(t.Context(), weir.Control{Kind: weir.Shadow, Reason: "outage", Expires: time.Now().Add(time.Hour)})
+	equal(t, "failed, and in shadow", [2]bool{err != nil, e.Stats().Seats.Shadow}, [2]bool{true, false})
 }
 
 func TestExplainNamesTheLevel(t *testing.T) {
