@@ -1,7 +1,9 @@
 package storetest_test
 
 import (
-	"testing"
+	"context"
+	"fmt"
+	"strings"
 
 	"github.com/weir/weir/quota"
 	"github.com/weir/weir/store"
@@ -9,12 +11,21 @@ import (
 	"github.com/weir/weir/store/storetest"
 )
 
-// A store's own test hands the suite a way to open it on the suite's clock.
-func ExampleRun() {
-	testMyStore := func(t *testing.T) {
-		storetest.Run(t, func(_ *testing.T, clock func() quota.Time) store.Store {
-			return memory.New(memory.Options{Clock: clock})
-		})
+// careless carries out a call's operations one by one.
+type careless struct{ *memory.Store }
+
+func (s careless) Do(_ context.Context, ops []store.Op) {
+	for i := range ops {
+		s.One(&ops[i])
 	}
-	_ = testMyStore // In a test file this is func TestMyStore.
+}
+
+// The suite names the promise that a store breaks. A store's own test calls Run instead.
+func ExampleCheck() {
+	err := storetest.Check(context.Background(), func(clock func() quota.Time) store.Store {
+		return careless{memory.New(memory.Options{Clock: clock})}
+	})
+	promise, _, _ := strings.Cut(fmt.Sprint(err), ":")
+	fmt.Println(promise)
+	// Output: all or none
 }

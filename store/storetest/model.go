@@ -158,8 +158,9 @@ func (g *traffic) compare(r *rig, calls int, step func(since time.Duration) time
 		m.do(want, r.now.Load())
 		for i, op := range want {
 			if got[i].Result != op.Result {
-				r.t.Fatalf("call %d at %s, operation %d (kind %d, %s, limit %d, burst %d, cost %d, At %d):\n got %+v\nwant %+v",
+				r.t.Errorf("call %d at %s, operation %d (kind %d, %s, limit %d, burst %d, cost %d, At %d):\n got %+v\nwant %+v",
 					n, since, i, op.Kind, op.Quota.Identity(), op.Quota.Limit, op.Quota.Burst, op.Cost, op.At, got[i].Result, op.Result)
+				return
 			}
 			if op.Applied && op.Kind <= store.Force {
 				g.receipts[nameOf(&op)] = append(g.receipts[nameOf(&op)], op.State.Time)

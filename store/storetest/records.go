@@ -27,7 +27,7 @@ func RunRecords(t *testing.T, open func(t *testing.T, clock func() quota.Time) s
 func (r *rig) must(err error) {
 	r.t.Helper()
 	if err != nil {
-		r.t.Fatal(err)
+		r.t.Errorf("%v", err)
 	}
 }
 

@@ -25,24 +25,23 @@ import (
 // judge by the given clock. That clock starts within two days after the real
 // time, moves only when the suite moves it, and is safe for concurrent use.
 func Run(t *testing.T, open func(t *testing.T, clock func() quota.Time) store.Store) {
-	run := func(name string, test func(*rig)) {
-		t.Run(name, func(t *testing.T) {
+	for _, c := range storeCases() {
+		t.Run(c.name, func(t *testing.T) {
 			r := newRig(t)
 			r.store = open(t, r.now.Load)
-			test(r)
+			c.test(r)
 		})
 	}
-	for _, c := range timelines {
-		run(c.name, c.test)
-	}
+}
+
+func storeCases() []testCase {
+	var counters []testCase
 	for _, q := range everyWay(10) {
 		for _, c := range forEveryWay {
-			run(c.name+"/"+q.Algorithm.String()+"_"+q.Align.String(), func(r *rig) { c.test(r, q) })
+			counters = append(counters, testCase{c.name + "/" + q.Algorithm.String() + "_" + q.Align.String(), func(r *rig) { c.test(r, q) }})
 		}
 	}
-	for _, c := range slices.Concat(calls, sets) {
-		run(c.name, c.test)
-	}
+	return slices.Concat(timelines, counters, calls, sets)
 }
 
 type testCase struct {
@@ -85,14 +84,14 @@ func withLimit(q quota.Quota, limit int64) quota.Quota {
 
 // rig is a store under test and its clock, which starts at a midnight in UTC.
 type rig struct {
-	t       *testing.T
+	t       reporter
 	store   store.Store
 	records store.Records
 	start   quota.Time
 	now     atomic.Int64
 }
 
-func newRig(t *testing.T) *rig {
+func newRig(t reporter) *rig {
 	r := &rig{t: t, start: time.Now().Truncate(day).Add(2 * day).UnixMicro()}
 	return r.at(0)
 }
@@ -147,7 +146,7 @@ func (r *rig) refund(q quota.Quota, cost int64, receipt quota.Time) answer {
 
 // answer is an operation that has been carried out, with checks that chain.
 type answer struct {
-	t *testing.T
+	t reporter
 	store.Op
 }
 

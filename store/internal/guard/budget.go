@@ -23,17 +23,6 @@ const (
 	maxRest = 60 * second
 )
 
-// sight is a key's state at the backend's time at, which lay within the round trip.
-type sight struct {
-	state quota.State
-	at    quota.Time
-	roundTrip
-}
-
-// earliest and latest bound the backend's time when this node's is now.
-func (v *sight) earliest(now quota.Time) quota.Time { return v.at + max(now-v.got, 0) }
-func (v *sight) latest(now quota.Time) quota.Time   { return v.at + max(now-v.sent, 0) }
-
 // chunk is units that the backend has been charged for. Its sight is of that charge.
 type chunk struct {
 	sight
@@ -64,7 +53,7 @@ func (c *chunk) undrained(q *quota.Quota, now quota.Time) int64 {
 
 // budget is what this node holds of one key under one limit. Its shard's lock guards it.
 type budget struct {
-	shard *leaseShard
+	shard *budgetShard
 	// op is a charge of the key, which nobody changes.
 	op      store.Op
 	horizon quota.Time

@@ -19,6 +19,17 @@ type clock struct {
 // roundTrip bounds, on this node's clock, the instant at which the backend judged a call.
 type roundTrip struct{ sent, got quota.Time }
 
+// sight is a key's state at the backend's time at, which lay within the round trip.
+type sight struct {
+	state quota.State
+	at    quota.Time
+	roundTrip
+}
+
+// earliest and latest bound the backend's time when this node's is now.
+func (v *sight) earliest(now quota.Time) quota.Time { return v.at + max(now-v.got, 0) }
+func (v *sight) latest(now quota.Time) quota.Time   { return v.at + max(now-v.sent, 0) }
+
 func (c *clock) start(custom func() quota.Time) {
 	if c.own = custom; custom == nil {
 		anchor := time.Now()

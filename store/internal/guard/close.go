@@ -23,7 +23,7 @@ func (s *Store) Close() {
 	for began := time.Now(); ; time.Sleep(tick) {
 		s.repay(ctx)
 		for s.breaker.open.Load() == 0 && !s.known.outbox.isEmpty() {
-			if s.swapNotices(ctx, s.known.outbox.take(s.clock.shared())) != nil {
+			if s.swapNotices(ctx, s.known.outbox.take(NoticeBatch, s.clock.shared())) != nil {
 				break
 			}
 		}

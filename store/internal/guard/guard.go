@@ -81,7 +81,7 @@ type Store struct {
 	errands errands
 	holders holders
 	perNode *memory.Store
-	leases  leases
+	budgets budgets
 
 	degraded, recalled atomic.Int64
 
@@ -228,7 +228,7 @@ func (s *Store) tend() {
 func (s *Store) Stats() Stats {
 	stats := Stats{
 		Down: s.breaker.open.Load() > 0, Outages: s.breaker.outages.Load(),
-		Degraded: s.degraded.Load(), Recalled: s.recalled.Load(), Leases: s.leases.stats(),
+		Degraded: s.degraded.Load(), Recalled: s.recalled.Load(), Leases: s.budgets.stats(),
 	}
 	stats.Owed, stats.Lost = s.ledger.counts()
 	held, lost := s.errands.counts()

@@ -12,8 +12,8 @@ import (
 // drawRounds bounds how often a call waits for a chunk that others then spend.
 const drawRounds = 3
 
-// part is what has become of one operation of a call that is not all Exact.
-type part struct {
+// progress is what has become of one operation of a call that is not all Exact.
+type progress struct {
 	draw
 	// added says that a PerNode operation put its member in the set.
 	added bool
@@ -23,10 +23,10 @@ type part struct {
 // Those go first, and are undone if the backend raises a flag that they yield to.
 // Until then they may keep out another call, but never let one in.
 func (s *Store) doNearby(ctx context.Context, ops []store.Op, now quota.Time) {
-	var few [4]part
-	parts := few[:min(len(ops), len(few))]
+	var few [4]progress
+	done := few[:min(len(ops), len(few))]
 	if len(ops) > len(few) {
-		parts = make([]part, len(ops))
+		done = make([]progress, len(ops))
 	}
 	var kinds [store.PerNode + 1]int
 	for i := range ops {
@@ -36,38 +36,38 @@ func (s *Store) doNearby(ctx context.Context, ops []store.Op, now quota.Time) {
 		s.perNode.Do(ctx, ops)
 		return
 	}
-	if kinds[store.PerNode] > 0 && s.spendOnNode(ops, parts) {
-		s.finishOnNode(ops, parts)
+	if kinds[store.PerNode] > 0 && s.spendOnNode(ops, done) {
+		s.finishOnNode(ops, done)
 		return
 	}
 	if kinds[store.Leased] > 0 {
 		var cancel context.CancelFunc
-		if ctx, cancel = s.drawAll(ctx, ops, parts, now, kinds[store.Exact] == 0); cancel != nil {
+		if ctx, cancel = s.drawAll(ctx, ops, done, now, kinds[store.Exact] == 0); cancel != nil {
 			defer cancel()
 			now = s.clock.own()
 		}
 	}
-	s.askRest(ctx, ops, parts, now)
+	s.askRest(ctx, ops, done, now)
 	if kinds[store.PerNode] > 0 {
-		s.finishOnNode(ops, parts)
+		s.finishOnNode(ops, done)
 	}
 	raised := store.Raised(ops)
 	for i := range ops {
 		if ops[i].Counting == store.Leased {
-			s.conclude(&ops[i], &parts[i].draw, raised, now)
+			s.conclude(&ops[i], &done[i].draw, raised, now)
 		}
 	}
 }
 
-// drawAll puts the Leased operations to the leases. If the call has no other need of
+// drawAll puts the Leased operations to their budgets. If the call has no other need of
 // the backend, it waits for chunks on their way, and returns a context with the patience that is left.
-func (s *Store) drawAll(ctx context.Context, ops []store.Op, parts []part, now quota.Time, alone bool) (context.Context, context.CancelFunc) {
+func (s *Store) drawAll(ctx context.Context, ops []store.Op, done []progress, now quota.Time, alone bool) (context.Context, context.CancelFunc) {
 	var timer *time.Timer
 	var deadline time.Time
 	for round := range drawRounds {
 		var refilled <-chan struct{}
 		for i := range ops {
-			if p := &parts[i]; ops[i].Counting == store.Leased && !p.answered {
+			if p := &done[i]; ops[i].Counting == store.Leased && !p.answered {
 				if p.draw = s.draw(&ops[i], now, round == 0, alone); p.refilled != nil {
 					refilled = p.refilled
 				}
@@ -95,11 +95,11 @@ func (s *Store) drawAll(ctx context.Context, ops []store.Op, parts []part, now q
 }
 
 // askRest sends the backend the operations that have no answer yet.
-func (s *Store) askRest(ctx context.Context, ops []store.Op, parts []part, now quota.Time) {
+func (s *Store) askRest(ctx context.Context, ops []store.Op, done []progress, now quota.Time) {
 	var raised store.Flags
 	open := 0
 	for i := range ops {
-		if !parts[i].answered {
+		if !done[i].answered {
 			open++
 		} else if !ops[i].Fits {
 			raised |= ops[i].Veto
@@ -114,7 +114,7 @@ func (s *Store) askRest(ctx context.Context, ops []store.Op, parts []part, now q
 	}
 	rest := make([]store.Op, 0, open+1)
 	for i := range ops {
-		if !parts[i].answered {
+		if !done[i].answered {
 			rest = append(rest, heldBy(ops[i], raised))
 		}
 	}
@@ -125,7 +125,7 @@ func (s *Store) askRest(ctx context.Context, ops []store.Op, parts []part, now q
 		s.doExact(ctx, rest, now)
 	}
 	for i := range ops {
-		if op := &ops[i]; !parts[i].answered {
+		if op := &ops[i]; !done[i].answered {
 			op.Result, rest = rest[0].Result, rest[1:]
 			op.Fits = op.Fits || !op.Kind.Judged()
 		}
@@ -146,7 +146,7 @@ func isMember(op store.Op) store.Op {
 
 // spendOnNode judges the PerNode operations, and applies those that can be undone.
 // It reports whether they refuse the call so that the others need not be asked.
-func (s *Store) spendOnNode(ops []store.Op, parts []part) (refused bool) {
+func (s *Store) spendOnNode(ops []store.Op, done []progress) (refused bool) {
 	var few [4]store.Op
 	own := few[:0]
 	for i, op := range ops {
@@ -161,7 +161,7 @@ func (s *Store) spendOnNode(ops []store.Op, parts []part) (refused bool) {
 		case spends(&op) && op.Kind.OnSet():
 			probe := isMember(op)
 			s.perNode.One(&probe)
-			parts[i].added = !probe.Fits
+			done[i].added = !probe.Fits
 		}
 		own = append(own, op)
 	}
@@ -169,7 +169,7 @@ func (s *Store) spendOnNode(ops []store.Op, parts []part) (refused bool) {
 	var raised store.Flags
 	for i := range ops {
 		if op := &ops[i]; op.Counting == store.PerNode {
-			op.Result, own, parts[i].answered = own[0].Result, own[1:], true
+			op.Result, own, done[i].answered = own[0].Result, own[1:], true
 			if op.Fits = op.Fits || !op.Kind.Judged(); !op.Fits && spends(op) {
 				raised |= op.Veto
 			}
@@ -194,7 +194,7 @@ func (s *Store) spendOnNode(ops []store.Op, parts []part) (refused bool) {
 }
 
 // finishOnNode brings the PerNode operations into line with the flags of the whole call.
-func (s *Store) finishOnNode(ops []store.Op, parts []part) {
+func (s *Store) finishOnNode(ops []store.Op, done []progress) {
 	raised := store.Raised(ops)
 	for i := range ops {
 		op := &ops[i]
@@ -207,7 +207,7 @@ func (s *Store) finishOnNode(ops []store.Op, parts []part) {
 		case !op.Applied:
 		case op.Kind.OnCounter():
 			again.Kind, again.At = store.Refund, op.State.Time
-		case parts[i].added:
+		case done[i].added:
 			again.Kind, again.At = store.Release, 0
 		default:
 			op.Applied = false

@@ -187,13 +187,13 @@ func TestLeasesAreBounded(t *testing.T) {
 		if stats := r.Stats().Leases; stats.Keys > 1 || stats.Calls > 0 {
 			t.Errorf("quiet keys are leased: %+v", stats)
 		}
-		for i := range 2 * maxLeased {
+		for i := range 2 * maxBudgets {
 			op.Key = []byte(strconv.Itoa(i))
 			for range busyAsks/2 + 1 {
 				r.draw(&op, r.clock.own(), false, true)
 			}
 		}
-		want(r, "keys", r.Stats().Leases.Keys, maxLeased)
+		want(r, "keys", r.Stats().Leases.Keys, maxBudgets)
 		want(r, "admitted beyond the bound", r.admitted(50, leased(charge(minutely, "one more"))), 30)
 		for range 4 {
 			pass(300 * time.Millisecond)

@@ -10,7 +10,7 @@ import (
 )
 
 const (
-	// MaxNotices bounds the backend's board. It leaves half of a node's sightings to its own.
+	// MaxNotices bounds the backend's board. It fills half of a new node's sightings.
 	MaxNotices = maxSightings / 2
 	// NoticeBatch is how many notices one call posts, and how many it reads. It keeps a call to about a millisecond.
 	NoticeBatch = 256
@@ -48,19 +48,21 @@ type Reading struct {
 type told struct {
 	until quota.Time
 	used  int64
+	// waiting says that the notice may still be in the outbox, and not among the pressing ones.
+	waiting bool
 }
 
 // news returns the notice that op's result calls for, if the fleet does not know as
 // much. It comes before the update of e.
 func (e *sighting) news(op *store.Op) (Notice, bool) {
-	t := e.told
-	q, n := op.Quota, Notice{At: op.Now, Until: t.until, State: op.State, Basis: basisOf(op)}
+	q, t := op.Quota, e.told
+	n := Notice{At: op.Now, Until: t.until, State: op.State, Basis: basisOf(op)}
 	if isSpent(op) {
 		until := q.Expires(op.State)
 		n.Until, n.Used = max(until, t.until), min(q.Used(op.State, op.Now), q.Capacity())
 		// The end of a busy bucket or log moves with every hit.
 		further := n.Used > t.used || until-t.until > max(shortestNotice, (until-op.Now)/8)
-		if further && until-op.Now >= shortestNotice {
+		if (further || t.waiting && !op.Fits) && until-op.Now >= shortestNotice {
 			return n, true
 		}
 	}
@@ -72,25 +74,41 @@ func (e *sighting) news(op *store.Op) (Notice, bool) {
 	return n, op.Applied && !op.Kind.Judged() || q.Used(op.State, op.Now) < q.Used(expected, op.Now)
 }
 
+// tell puts the news of op's key, if any, in the outbox. Under a limit such as one an hour every
+// request spends a key, so those go first that have been refused or have got something back.
+func (m *sightings) tell(e *sighting, name name, op *store.Op) {
+	if n, ok := e.news(op); ok {
+		n.Name = name
+		if pressing := !op.Fits || n.Used == 0 && !e.told.waiting; m.outbox.put(n, pressing) {
+			e.told = told{n.Until, n.Used, !pressing}
+		}
+	}
+}
+
 // outbox holds the notices that are still to be posted.
 type outbox struct {
-	mu      sync.Mutex
-	notices map[name]Notice
+	mu              sync.Mutex
+	pressing, other map[name]Notice
 }
 
 // put keeps the later of two notices of a key, and reports whether there was room.
-func (o *outbox) put(n Notice) bool {
+func (o *outbox) put(n Notice, pressing bool) bool {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	old, known := o.notices[n.Name]
-	if !known && len(o.notices) >= MaxNotices {
+	if o.pressing == nil {
+		o.pressing, o.other = map[name]Notice{}, map[name]Notice{}
+	}
+	queue := o.other
+	if _, known := o.pressing[n.Name]; known || pressing {
+		queue = o.pressing
+		delete(o.other, n.Name)
+	}
+	old, known := queue[n.Name]
+	if !known && len(queue) >= MaxNotices {
 		return false
 	}
-	if o.notices == nil {
-		o.notices = map[name]Notice{}
-	}
 	if n.At >= old.At {
-		o.notices[n.Name] = n
+		queue[n.Name] = n
 	}
 	return true
 }
@@ -98,31 +116,36 @@ func (o *outbox) put(n Notice) bool {
 func (o *outbox) isEmpty() bool {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	return len(o.notices) == 0
+	return len(o.pressing)+len(o.other) == 0
 }
 
-// take removes a batch of those that have not lapsed.
-func (o *outbox) take(now quota.Time) (batch []Notice) {
+// take removes so many of those that have not lapsed.
+func (o *outbox) take(most int, now quota.Time) (batch []Notice) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	for name, n := range o.notices {
-		if delete(o.notices, name); n.Until > now {
-			batch = append(batch, n)
-		}
-		if len(batch) == NoticeBatch {
-			return batch
+	for _, queue := range []map[name]Notice{o.pressing, o.other} {
+		for name, n := range queue {
+			if delete(queue, name); n.Until > now {
+				batch = append(batch, n)
+			}
+			if len(batch) == most {
+				return batch
+			}
 		}
 	}
-	o.notices = nil // a map never shrinks
+	o.pressing, o.other = nil, nil // a map never shrinks
 	return batch
 }
 
 // hear takes in a notice. What it says serves only in an outage.
 func (m *sightings) hear(n Notice, offset quota.Time) {
 	m.visit(n.Name, n.Used > 0, func(e *sighting) {
+		if n.Until == e.told.until && n.Used == e.told.used {
+			e.told.waiting = false
+		}
 		if n.At > e.at {
-			*e = sighting{state: n.State, at: n.At, basis: n.Basis, void: true, version: m.version.Add(1)}
-			if e.told = (told{n.Until, n.Used}); n.Used > 0 {
+			*e = sighting{sight: sight{state: n.State, at: n.At}, basis: n.Basis, void: true, version: m.version.Add(1)}
+			if e.told = (told{until: n.Until, used: n.Used}); n.Used > 0 {
 				e.keep = n.Until - offset
 			}
 		}
@@ -136,7 +159,7 @@ func (s *Store) swapNotices(ctx context.Context, batch []Notice) error {
 		reading, err := s.backend.Post(ctx, batch, s.cursor)
 		if err != nil {
 			for _, n := range batch {
-				s.known.outbox.put(n) // posting one twice does no harm
+				s.known.outbox.put(n, false) // posting one twice does no harm
 			}
 			return err
 		}
@@ -150,11 +173,12 @@ func (s *Store) swapNotices(ctx context.Context, batch []Notice) error {
 	}
 }
 
-// tendNotices posts at most a batch a tick, which bounds what the backend spends on them.
+// tendNotices posts at most this node's share of a batch a tick, which bounds what the backend spends on them.
 func (s *Store) tendNotices() {
 	var read time.Time
 	s.every(tick, func() {
-		if batch := s.known.outbox.take(s.clock.shared()); len(batch) > 0 || time.Since(read) >= readEvery {
+		share := (NoticeBatch-1)/s.backend.Nodes() + 1
+		if batch := s.known.outbox.take(share, s.clock.shared()); len(batch) > 0 || time.Since(read) >= readEvery {
 			if s.swapNotices(s.life, batch) == nil {
 				read = time.Now()
 			}

@@ -108,3 +108,19 @@ func TestNoticesOutlastAnOutageAndAStop(t *testing.T) {
 		}
 	})
 }
+
+func TestRefusedKeyIsPostedBeforeABacklog(t *testing.T) {
+	simulate(t, func(r *rig) {
+		once, other := quota.MustParse("1/1h"), r.join()
+		for i := range 5000 {
+			r.call(charge(once, strconv.Itoa(i)))
+		}
+		r.call(charge(once, "ann"))
+		pass(time.Second)
+		r.call(charge(once, "ann"))
+		pass(readEvery + tick)
+		want(r, "posted by one of three nodes", r.posted(), 21*86)
+		r.set(dead)
+		want(r, "admitted", other.do(charge(once, "ann")).Fits, false)
+	})
+}

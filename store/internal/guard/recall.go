@@ -112,11 +112,11 @@ func (m *sightings) recall(ops []store.Op, now, shared quota.Time) bool {
 // trip. The verdict takes the latest it can be, so that nothing is refused for too
 // long, and Now is the earliest, so that no wait is too short.
 func (e *sighting) judge(op *store.Op, now quota.Time) (known, sure bool) {
-	age := now - e.sent
-	state, known := e.project(op, e.at+age)
-	op.Result = store.Result{State: state, Now: e.at + max(now-e.got, 0), Fits: op.Quota.Fits(state, e.at+age, op.Cost)}
+	age, latest := now-e.sent, e.latest(now)
+	state, known := e.project(op, latest)
+	op.Result = store.Result{State: state, Now: e.earliest(now), Fits: op.Quota.Fits(state, latest, op.Cost)}
 	// Room that others are spending is trusted for half the time that it should last.
-	spare := op.Quota.Remaining(state, e.at+age) - max(op.Cost, 1)
+	spare := op.Quota.Remaining(state, latest) - max(op.Cost, 1)
 	return known, !op.Fits || e.pace == 0 || float64(age) < float64(spare)*e.pace/2
 }
 

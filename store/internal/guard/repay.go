@@ -25,16 +25,8 @@ func (s *Store) repay(ctx context.Context) {
 		return !s.breaker.isOpen(&probe)
 	})
 	for len(due) > 0 && ctx.Err() == nil {
-		// A call may name a key only once, so the other debts of that key go to the back.
 		var batch []*debt
-		for range min(len(due), repayBatch) {
-			d := due[0]
-			if due = due[1:]; slices.ContainsFunc(batch, func(other *debt) bool { return other.name == d.name }) {
-				due = append(due, d)
-			} else {
-				batch = append(batch, d)
-			}
-		}
+		batch, due = takeBatch(due, func(a, b *debt) bool { return a.name == b.name })
 		// A write that is cut short has an unknown outcome, so ctx is heeded only between batches.
 		if s.send(context.WithoutCancel(ctx), batch) != nil {
 			break
@@ -44,6 +36,19 @@ func (s *Store) repay(ctx context.Context) {
 		s.ledger.settle(d, unsent)
 	}
 	s.runErrands(ctx) // afterwards, as a settlement may refund what was owed
+}
+
+// takeBatch takes from a queue what one call can carry. That may name a key only once, so repeats go to the back.
+func takeBatch[T any](queue []T, sameKey func(a, b T) bool) (batch, rest []T) {
+	for range min(len(queue), repayBatch) {
+		next := queue[0]
+		if queue = queue[1:]; slices.ContainsFunc(batch, func(other T) bool { return sameKey(next, other) }) {
+			queue = append(queue, next)
+		} else {
+			batch = append(batch, next)
+		}
+	}
+	return batch, queue
 }
 
 func (d *debt) op() store.Op {

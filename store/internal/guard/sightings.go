@@ -31,10 +31,8 @@ type sightings struct {
 }
 
 type sighting struct {
-	state quota.State
-	// at is when state held, on the backend's clock. The other times are this node's.
-	at quota.Time
-	roundTrip
+	sight
+	// keep is until when it is remembered, on this node's clock.
 	keep    quota.Time
 	basis   int64
 	version uint64
@@ -162,11 +160,7 @@ func (m *sightings) observe(ops []store.Op, trip roundTrip, version uint64) {
 			case op.Kind.Judged() && op.At >= op.Now:
 				e.forget() // a booking tells of another time
 			default:
-				if notice, ok := e.news(op); ok {
-					if notice.Name = n; m.outbox.put(notice) {
-						e.told = told{notice.Until, notice.Used}
-					}
-				}
+				m.tell(e, n, op)
 				e.update(op, trip, refusal)
 				e.version = m.version.Add(1)
 			}
@@ -182,7 +176,7 @@ func isSpent(op *store.Op) bool {
 
 func (e *sighting) update(op *store.Op, trip roundTrip, refusal bool) {
 	q := op.Quota
-	next := sighting{state: op.State, at: op.Now, roundTrip: trip, basis: basisOf(op), keep: trip.got + freshFor, told: e.told}
+	next := sighting{sight: sight{op.State, op.Now, trip}, basis: basisOf(op), keep: trip.got + freshFor, told: e.told}
 	if op.State == q.Advance(quota.State{}, op.Now) {
 		next.state = quota.State{} // the window that a charge would have opened
 	}

@@ -14,10 +14,10 @@ import (
 )
 
 const (
-	leaseShards = 64
-	// maxLeased bounds the keys that have leases, and maxLimits the leases of one key. Others are counted exactly.
-	maxLeased, maxLimits = 1 << 13, 4
-	// maxLeasedKey is the longest key that is leased, as a lease holds a copy.
+	budgetShards = 64
+	// maxBudgets bounds the keys that have budgets, and maxLimits the budgets of one key. Others are counted exactly.
+	maxBudgets, maxLimits = 1 << 13, 4
+	// maxLeasedKey is the longest key that is leased, as a budget holds a copy.
 	maxLeasedKey = 1 << 10
 	// knockSlots is the counters that a shard's other keys share.
 	knockSlots = 256
@@ -39,27 +39,27 @@ type LeaseStats struct {
 	Taken, Returned, Lapsed int64
 }
 
-// leases holds this node's leases.
-type leases struct {
-	shards [leaseShards]leaseShard
+// budgets holds what this node has of the keys that are Leased.
+type budgets struct {
+	shards [budgetShards]budgetShard
 	// begun starts the goroutine that retires chunks, which other stores do without.
 	begun sync.Once
 
 	calls, chunks, taken, returned, lapsed atomic.Int64
 }
 
-type leaseShard struct {
+type budgetShard struct {
 	sync.Mutex
 	keys map[name][]*budget
-	// knocks counts the latest calls of keys that have no lease, so that a quiet one takes no memory.
+	// knocks counts the latest calls of keys that have no budget, so that a quiet one takes no memory.
 	knocks           [knockSlots]uint8
 	answered, lapsed int64
 }
 
-func (t *leases) shardOf(n name) *leaseShard { return &t.shards[n[0]%leaseShards] }
+func (t *budgets) shardOf(n name) *budgetShard { return &t.shards[n[0]%budgetShards] }
 
-// find returns the lease of op's key and limit, which it opens for a key that is often charged, or nil.
-func (sh *leaseShard) find(n name, op *store.Op, now quota.Time) *budget {
+// find returns the budget of op's key and limit, which it opens for a key that is often charged, or nil.
+func (sh *budgetShard) find(n name, op *store.Op, now quota.Time) *budget {
 	known := sh.keys[n]
 	for _, b := range known {
 		// A chunk serves only the limit that it was taken under.
@@ -74,7 +74,7 @@ func (sh *leaseShard) find(n name, op *store.Op, now quota.Time) *budget {
 		*knocks++
 		return nil
 	}
-	if len(known) == maxLimits || len(known) == 0 && len(sh.keys) == maxLeased/leaseShards ||
+	if len(known) == maxLimits || len(known) == 0 && len(sh.keys) == maxBudgets/budgetShards ||
 		len(op.Key) > maxLeasedKey || op.Quota.Limit == 0 || op.Quota.Algorithm >= quota.SlidingLog || horizonOf(op.Quota) < minHorizon {
 		return nil
 	}
@@ -88,7 +88,7 @@ func (sh *leaseShard) find(n name, op *store.Op, now quota.Time) *budget {
 	return b
 }
 
-// draw is how a lease dealt with an operation.
+// draw is how a budget dealt with an operation.
 type draw struct {
 	budget *budget
 	// from is the chunk that paid, if one did.
@@ -99,15 +99,15 @@ type draw struct {
 	refilled <-chan struct{}
 }
 
-// draw judges op by this node's lease, if it can, and has that refilled. Unless
+// draw judges op by this node's budget, if it can, and has that refilled. Unless
 // alone is set, op has company that goes to the backend, and is never refused here.
 func (s *Store) draw(op *store.Op, now quota.Time, first, alone bool) (d draw) {
 	if op.Kind != store.Charge && op.Kind != store.Peek || op.At != 0 || op.Cost > op.Quota.Capacity() {
 		return d
 	}
-	s.leases.begun.Do(func() { s.workers.spawn(s.tendLeases) })
+	s.budgets.begun.Do(func() { s.workers.spawn(s.tendBudgets) })
 	n := s.names.of(op)
-	sh := s.leases.shardOf(n)
+	sh := s.budgets.shardOf(n)
 	sh.Lock()
 	defer sh.Unlock()
 	b := sh.find(n, op, now)
@@ -144,7 +144,7 @@ func (s *Store) refill(b *budget) {
 		sent, epoch := s.clock.own(), b.epoch
 		op.Cost = b.size(int64(max(s.backend.Nodes(), 1)), sent)
 		b.shard.Unlock()
-		s.leases.calls.Add(1)
+		s.budgets.calls.Add(1)
 		err := s.try(context.Background(), ops, sent)
 		trip := roundTrip{sent, s.clock.own()}
 		b.shard.Lock()
@@ -153,8 +153,8 @@ func (s *Store) refill(b *budget) {
 			break
 		}
 		if op.Applied {
-			s.leases.chunks.Add(1)
-			s.leases.taken.Add(op.Cost)
+			s.budgets.chunks.Add(1)
+			s.budgets.taken.Add(op.Cost)
 		}
 		if !b.took(op, trip, epoch) {
 			break
@@ -164,7 +164,7 @@ func (s *Store) refill(b *budget) {
 	b.refilled = nil
 }
 
-// conclude tells the leases how a call ended for op.
+// conclude tells the budgets how a call ended for op.
 func (s *Store) conclude(op *store.Op, d *draw, raised store.Flags, now quota.Time) {
 	heldBack := op.Kind == store.Charge && op.Unless&raised != 0 && op.Fits
 	switch b := d.budget; {
@@ -181,7 +181,7 @@ func (s *Store) conclude(op *store.Op, d *draw, raised store.Flags, now quota.Ti
 		}
 	case op.Applied && (op.Kind == store.Reset || op.Kind == store.Refund):
 		n := s.names.of(op)
-		sh := s.leases.shardOf(n)
+		sh := s.budgets.shardOf(n)
 		sh.Lock()
 		defer sh.Unlock()
 		for _, b := range sh.keys[n] {
@@ -193,14 +193,14 @@ func (s *Store) conclude(op *store.Op, d *draw, raised store.Flags, now quota.Ti
 	}
 }
 
-func (s *Store) tendLeases() { s.every(retireEvery, func() { s.retire(s.life, false) }) }
+func (s *Store) tendBudgets() { s.every(retireEvery, func() { s.retire(s.life, false) }) }
 
-// retire returns what is left of the chunks that have ended, or of all, and closes the idle leases.
+// retire returns what is left of the chunks that have ended, or of all, and closes the idle budgets.
 // It stops, between shards, once ctx has ended.
 func (s *Store) retire(ctx context.Context, all bool) {
-	for i := 0; i < leaseShards && ctx.Err() == nil; i++ {
+	for i := 0; i < budgetShards && ctx.Err() == nil; i++ {
 		var refunds []store.Op
-		sh, now := &s.leases.shards[i], s.clock.own()
+		sh, now := &s.budgets.shards[i], s.clock.own()
 		landed := now + 2*s.breaker.timeout.Microseconds()
 		sh.Lock()
 		clear(sh.knocks[:])
@@ -221,35 +221,28 @@ func (s *Store) retire(ctx context.Context, all bool) {
 // giveBack sends refunds, those of buckets only until latest. A window's can wait out an outage.
 func (s *Store) giveBack(refunds []store.Op, latest quota.Time) {
 	for len(refunds) > 0 {
-		// A call may name a key only once.
-		var batch, later []store.Op
-		for _, op := range refunds {
-			if slices.ContainsFunc(batch, func(other store.Op) bool { return other.Tally == op.Tally && bytes.Equal(other.Key, op.Key) }) {
-				later = append(later, op)
-			} else {
-				batch = append(batch, op)
-			}
-		}
+		var batch []store.Op
+		batch, refunds = takeBatch(refunds, func(a, b store.Op) bool { return a.Tally == b.Tally && bytes.Equal(a.Key, b.Key) })
 		now, err := s.clock.own(), ErrNotSent
-		if refunds = later; now <= latest && !s.breaker.bars(batch) {
-			s.leases.calls.Add(1)
+		if now <= latest && !s.breaker.bars(batch) {
+			s.budgets.calls.Add(1)
 			err = s.try(context.Background(), batch, now)
 		}
 		for i := range batch {
 			switch op := &batch[i]; {
 			case op.Applied:
-				s.leases.returned.Add(op.Cost)
+				s.budgets.returned.Add(op.Cost)
 			case errors.Is(err, ErrNotSent) && op.Quota.Algorithm != quota.TokenBucket:
 				s.ledger.refund(s.names.of(op), op, op.Cost, op.At, s.clock.shared())
-				s.leases.returned.Add(op.Cost)
+				s.budgets.returned.Add(op.Cost)
 			default:
-				s.leases.lapsed.Add(op.Cost)
+				s.budgets.lapsed.Add(op.Cost)
 			}
 		}
 	}
 }
 
-func (t *leases) stats() LeaseStats {
+func (t *budgets) stats() LeaseStats {
 	stats := LeaseStats{Calls: t.calls.Load(), Chunks: t.chunks.Load(), Taken: t.taken.Load(), Returned: t.returned.Load(), Lapsed: t.lapsed.Load()}
 	for i := range t.shards {
 		sh := &t.shards[i]
