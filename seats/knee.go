@@ -178,6 +178,8 @@ func (k *knee) experiment(b block) {
 	p.sum.add(b)
 	p.blocks++
 	cost, kept := p.sum.cost(), p.sum.throughput()/k.rate
+	// To confirm an earlier result takes fewer samples than to find a new one.
+	confirmed := p.blocks >= probeBlocks/2 && !p.doubt && k.checked > 0 && math.Abs(math.Log(cost/k.base)) < blockError
 	switch {
 	case b.hopeless() && k.limit > k.lo:
 		k.beginProbe(b.throughput(), false)
@@ -187,7 +189,7 @@ func (k *knee) experiment(b block) {
 		k.probe, k.trend, k.slow = nil, 0, 0
 	case k.limit > k.lo && kept > 0.8+0.15/float64(p.blocks*p.blocks):
 		k.beginProbe(max(k.rate, (k.rate+p.sum.throughput())/2), p.doubt)
-	case p.blocks == probeBlocks, p.doubt && kept < 0.6 && cost > k.headroom()*k.base:
+	case p.blocks == probeBlocks, confirmed, p.doubt && kept < 0.6 && cost > k.headroom()*k.base:
 		if math.Abs(math.Log(cost/k.base)) < 0.15 {
 			k.base, k.interval = k.base+(cost-k.base)/3, min(4*k.interval, maxInterval)
 		} else {

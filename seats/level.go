@@ -139,9 +139,6 @@ func (l *Limiter) unqueue(t *ticket) {
 // divide what is spare by their shares. If that level's next request is too wide
 // as yet, seats are saved up for it.
 func (l *Limiter) dispatch(now time.Duration) {
-	if l.claims {
-		l.endClaims(now)
-	}
 	l.blocked = false
 	var passed uint64
 	for l.waiting > 0 {
@@ -175,17 +172,29 @@ func (lv *level) before(other *level) bool {
 func (l *Limiter) claim(lv *level, seats int, now time.Duration) {
 	if lv.used+seats <= lv.own && l.total >= len(l.levels) {
 		l.reserve(lv, min(max(lv.used, lv.reserved)+seats, lv.own))
-		lv.claimEnds, l.claims = now+claimTime, true
+		if lv.claimEnds = now + claimTime; !l.claims {
+			l.claims = true
+			time.AfterFunc(claimTime, l.endClaims)
+		}
 	}
 }
 
-func (l *Limiter) endClaims(now time.Duration) {
+// endClaims hands out the seats of the claims that have lapsed. It runs on a timer for as long as there are any.
+func (l *Limiter) endClaims() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	now := l.now()
+	next := claimTime
 	l.claims = false
 	for _, lv := range l.levels {
 		if now < lv.claimEnds {
-			l.claims = true
+			l.claims, next = true, min(next, lv.claimEnds-now)
 		} else if !lv.Exempt {
 			l.reserve(lv, lv.floor)
 		}
 	}
+	if l.claims {
+		time.AfterFunc(next, l.endClaims)
+	}
+	l.dispatch(now)
 }

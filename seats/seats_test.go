@@ -258,3 +258,13 @@ func TestAbandonedWorkCountsOnlyIfItWasSlow(t *testing.T) {
 		}
 	})
 }
+
+func TestAClaimThatLapsesFreesItsSeatsAtOnce(t *testing.T) {
+	play(t, seats.Config{Total: 2, Levels: []seats.Level{{Name: "a", Lendable: 100, Queue: seats.None}, {Name: "b"}}}, func(r *room) {
+		r.ask("b//1", "b//2", "a//1", "b//3")
+		r.end("b//1")
+		r.expect("+b//1", "+b//2", "queue_full a//1")
+		time.Sleep(time.Second)
+		r.expect("+b//3")
+	})
+}
