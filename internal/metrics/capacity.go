@@ -20,7 +20,7 @@ var (
 	quotaBuckets   = gauge("quota_buckets", "Buckets that they have subscribed to.")
 	quotaRequests  = counter("quota_requests", "Requests that they have reported.", "result")
 	quotaAbandoned = counter("quota_abandoned_buckets", "Buckets abandoned for being idle.")
-	quotaRefused   = counter("quota_refused_buckets", "Reports of buckets that were malformed or too many, and got no assignment.")
+	quotaRefused   = counter("quota_refused_buckets", "Reports of buckets that were malformed or too many, and got no share.")
 )
 
 // Capacity reports on leased capacity and on Envoy's quota service.

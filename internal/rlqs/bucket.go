@@ -66,24 +66,33 @@ const (
 	barred
 )
 
-// strategy judges b under the current policy, and leases its shares.
-func (p *proxy) strategy(ctx context.Context, b *bucket) *typev3.RateLimitStrategy {
+// share judges b under the current policy, and leases its shares.
+func (p *proxy) share(ctx context.Context, b *bucket) *typev3.RateLimitStrategy {
 	b.next = time.Now().Add(refresh - tick/2)
 	stakes, standing := p.judge(ctx, b)
-	rate, burst := math.Inf(1), math.Inf(1)
-	if standing == spent {
-		rate, burst = 0, 0
-	}
 	maps.DeleteFunc(b.stakes, func(id string, _ *stake) bool { return stakes[id] != nil })
 	p.release(ctx, b.client, b.stakes)
 	b.stakes = stakes
 
+	var binding []*stake
 	for _, st := range stakes {
 		if shared := p.lease(ctx, b, st); shared || !st.posture.Blind || st.posture.DenyPercent%100 != 0 {
-			rate, burst = min(rate, st.rate), min(burst, st.burst*st.rate/st.limit)
+			binding = append(binding, st)
 		} else if st.posture.DenyPercent == 100 {
 			standing = barred
 		}
+	}
+	return b.strategy(binding, standing)
+}
+
+// strategy gives b the least of its stakes.
+func (b *bucket) strategy(stakes []*stake, standing standing) *typev3.RateLimitStrategy {
+	rate, burst := math.Inf(1), math.Inf(1)
+	if standing == spent {
+		rate, burst = 0, 0
+	}
+	for _, st := range stakes {
+		rate, burst = min(rate, st.rate), min(burst, st.burst*st.rate/st.limit)
 	}
 	if standing != barred && !math.IsInf(rate, 1) {
 		return &typev3.RateLimitStrategy{Strategy: &typev3.RateLimitStrategy_TokenBucket{TokenBucket: b.tokenBucket(rate, burst)}}

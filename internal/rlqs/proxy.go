@@ -33,7 +33,7 @@ type proxy struct {
 }
 
 // read takes in a report, and answers for the buckets that are new, or whose demand has moved.
-func (p *proxy) read(ctx context.Context, r *report) (actions []*action) {
+func (p *proxy) read(ctx context.Context, r *report) []*action {
 	p.domain = cmp.Or(p.domain, r.Domain)
 	var longest time.Duration
 	for _, u := range r.BucketQuotaUsages {
@@ -43,6 +43,7 @@ func (p *proxy) read(ctx context.Context, r *report) (actions []*action) {
 		p.reported, p.interval = r.at, min(longest, minIdle)
 	}
 	moved := map[*bucket]bool{}
+	var unkept []*usage
 	for _, u := range r.BucketQuotaUsages {
 		p.allowed.Add(u.NumRequestsAllowed)
 		p.denied.Add(u.NumRequestsDenied)
@@ -56,7 +57,7 @@ func (p *proxy) read(ctx context.Context, r *report) (actions []*action) {
 			p.refused.Add(1)
 		case len(id) > maxIDBytes || len(p.held) >= maxStreamBuckets || p.buckets.Load() >= maxBuckets:
 			p.refused.Add(1)
-			actions = append(actions, abandon(u.BucketId))
+			unkept = append(unkept, u)
 		default:
 			p.made++
 			p.buckets.Add(1)
@@ -66,7 +67,24 @@ func (p *proxy) read(ctx context.Context, r *report) (actions []*action) {
 			p.held[b.wire], moved[b] = b, true
 		}
 	}
+	actions := make([]*action, len(unkept))
+	each(unkept, func(i int, u *usage) { actions[i] = p.answerOnce(ctx, u) })
 	return append(actions, p.assign(ctx, slices.Collect(maps.Keys(moved)))...)
+}
+
+// answerOnce limits a bucket that there is no room to keep. Left unanswered, it would have no limit.
+func (p *proxy) answerOnce(ctx context.Context, u *usage) *action {
+	if requests(u) == 0 {
+		return abandon(u.BucketId)
+	}
+	b := newBucket(u.BucketId, p.domain, "")
+	stakes, standing := p.judge(ctx, b)
+	for _, st := range stakes {
+		st.rate /= float64(p.nodesSharing(st))
+	}
+	b.arrears.add(u, time.Now(), 0)
+	p.charge(ctx, b, b.arrears.take(b.arrears.until))
+	return assignment(b.id, b.strategy(slices.Collect(maps.Values(stakes)), standing))
 }
 
 func (p *proxy) due() (due []*bucket) {
@@ -106,7 +124,7 @@ func (p *proxy) assign(ctx context.Context, buckets []*bucket) []*action {
 			p.release(ctx, b.client, b.stakes)
 			actions[i] = abandon(b.id)
 		} else {
-			actions[i] = assignment(b.id, p.strategy(ctx, b))
+			actions[i] = assignment(b.id, p.share(ctx, b))
 		}
 	})
 	for i, a := range actions {
@@ -137,7 +155,7 @@ func (p *proxy) leave(ctx context.Context) {
 	p.buckets.Add(-int64(len(p.held)))
 }
 
-func each(buckets []*bucket, do func(int, *bucket)) {
+func each[T any](buckets []T, do func(int, T)) {
 	var group sync.WaitGroup
 	for first := range min(workers, len(buckets)) {
 		group.Go(func() {

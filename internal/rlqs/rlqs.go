@@ -142,7 +142,12 @@ func (s *Service) StreamRateLimitQuotas(conn stream) error {
 // send keeps each message within gRPC's default limit of 4 MiB.
 func send(conn stream, actions []*action) error {
 	for len(actions) > 0 {
-		n := min(len(actions), (3<<20)/maxIDBytes)
+		n := 1
+		for size := proto.Size(actions[0]); n < len(actions); n++ {
+			if size += proto.Size(actions[n]); size > 3<<20 {
+				break
+			}
+		}
 		if err := conn.Send(&rlqsv3.RateLimitQuotaResponse{BucketAction: actions[:n]}); err != nil {
 			return err
 		}

@@ -310,9 +310,14 @@ func TestEachNodeHasAllOfAPerNodeLimit(t *testing.T) {
 func TestBadBucketsLeaveTheOthersLimited(t *testing.T) {
 	run(t, perTenant, func(f *fleet) {
 		s, long := f.node(), strings.Repeat("x", maxIDBytes)
-		c := f.connect(s, map[string]uint64{"???": 1, long: 1, "acme": 1}, 0)
-		if c.expect("acme", 100); c.action(long).GetAbandonAction() == nil || s.Stats().Refused != 2 {
+		c := f.connect(s, map[string]uint64{"???": 1, long: 1, "acme": 1}, time.Second)
+		c.expect("acme", 100)
+		if c.expect(long, 50); s.Stats().Refused != 2 || s.Stats().Buckets != 1 {
 			t.Errorf("%+v", s.Stats())
+		}
+		c.perSecond[long] = 0
+		if c.report(time.Second); c.action(long).GetAbandonAction() == nil {
+			t.Errorf("an idle bucket that is not kept got %v", c.action(long).GetQuotaAssignmentAction())
 		}
 	})
 }

@@ -63,20 +63,27 @@ func (s *Service) lease(ctx context.Context, b *bucket, st *stake) bool {
 		}
 	}
 	st.request = allocate.Request{Client: b.client, Wants: allocate.Of(wants * st.cost)}
-	part := st.pool
 	if !st.perNode {
 		if l, err := s.fleet.Allocator.Lease(ctx, st.pool, st.request); err == nil {
 			st.take(b, l)
 			return true
 		}
-		part.Capacity /= allocate.Amount(max(s.fleet.Nodes(), 1))
 	}
+	part := st.pool
+	part.Capacity /= allocate.Amount(s.nodesSharing(st))
 	if l, err := s.local.Lease(ctx, part, st.request); err == nil {
 		st.take(b, l)
 	} else { // This node is full too.
 		st.rate = min(st.rate, part.Capacity.Units()/st.cost)
 	}
 	return st.perNode
+}
+
+func (s *Service) nodesSharing(st *stake) int {
+	if st.perNode {
+		return 1
+	}
+	return max(s.fleet.Nodes(), 1)
 }
 
 func (st *stake) take(b *bucket, l allocate.Lease) {
