@@ -77,9 +77,6 @@ func withoutBearer(value string) string {
 	return value
 }
 
-// forgetTokens begins a request, whose tokens are checked once however many readings it has.
-func (c *credentials) forgetTokens() { c.claims, c.tried, c.rejected = nil, false, nil }
-
 // claim returns a claim of the request's token, by its place in the policy's Claims.
 func (c *credentials) claim(p *plan, i int) string {
 	if !c.tried {

@@ -70,7 +70,7 @@ func (w *workspace) match(req *Request) error {
 	}
 	rules := w.plan.rulesFor(req.Action)
 	w.unknownAction = rules == nil && req.Action != ""
-	w.forgetTokens()
+	w.beginRequest()
 	err := w.matchReading(req, reading{}, rules)
 	if err == nil && (w.ambiguousPath() || len(req.Also) > 0) {
 		err = w.matchOtherReadings(req, rules)

@@ -29,13 +29,31 @@ type pathState struct {
 	// pathKey is the path as a key has it. It may lie in lowered, and so ends with the reading.
 	pathKey string
 	lowered []byte
+	// divided spares a target with other paths from being taken apart for each of them.
+	divided dividedPath
+}
+
+type dividedPath struct {
+	target, usual string
+	others        []string
+}
+
+// beginRequest forgets what is worked out once for all of a request's readings.
+func (id *identity) beginRequest() {
+	id.claims, id.tried, id.rejected = nil, false, nil
+	id.divided.others = nil
 }
 
 // ambiguousPath reports whether servers would disagree on the path.
 func (s *pathState) ambiguousPath() bool { return s.otherPaths > 0 || s.otherCase }
 
 func (id *identity) setPath(p *plan, target string) {
-	path, others, lower := normal.Paths(target, p.Env.Spells)
+	path, others, lower := id.divided.usual, id.divided.others, false
+	if others == nil || target != id.divided.target {
+		if path, others, lower = normal.Paths(target, p.Env.Spells); others != nil {
+			id.divided = dividedPath{target, path, others}
+		}
+	}
 	if id.otherPaths = len(others); 0 < id.reading.path && id.reading.path <= len(others) {
 		path = others[id.reading.path-1]
 	}

@@ -86,3 +86,11 @@ func TestCookie(t *testing.T) {
 		}
 	}
 }
+
+func TestLower(t *testing.T) {
+	for text, want := range map[string]string{"@AZ[": "@az[", "AÉ\uFFFDB": "aé\uFFFDb", "A\xffB\xc3": "a\xffb\xc3", "İA": "ia"} {
+		if got, appended := normal.Lower(text), normal.AppendLower([]byte("X"), text); got != want || string(appended) != "X"+want {
+			t.Errorf("%q is lowered to %q and %q, want %q", text, got, appended, want)
+		}
+	}
+}

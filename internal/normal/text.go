@@ -25,17 +25,25 @@ func Lower(text string) string {
 
 // AppendLower appends Lower(text).
 func AppendLower(to []byte, text string) []byte {
-	for i := 0; i < len(text); i++ {
-		c := text[i]
-		if 'A' <= c && c <= 'Z' {
-			c += 'a' - 'A'
+	start := len(to)
+	to = append(to, text...)
+	for i, added := 0, to[start:]; i < len(added); i++ {
+		if c := added[i]; c-'A' < 26 {
+			added[i] = c + 'a' - 'A'
 		} else if c >= utf8.RuneSelf {
-			if r, size := utf8.DecodeRuneInString(text[i:]); size > 1 {
-				to, i = utf8.AppendRune(to, unicode.ToLower(r)), i+size-1
-				continue
-			}
+			return appendLowerRunes(to[:start+i], text[i:])
 		}
-		to = append(to, c)
+	}
+	return to
+}
+
+func appendLowerRunes(to []byte, text string) []byte {
+	for i, r := range text {
+		if r == utf8.RuneError && !strings.HasPrefix(text[i:], "\uFFFD") {
+			to = append(to, text[i])
+		} else {
+			to = utf8.AppendRune(to, unicode.ToLower(r))
+		}
 	}
 	return to
 }
