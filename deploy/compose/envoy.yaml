@@ -17,6 +17,8 @@ static_resources:
                       rate_limits:
                         - actions: [{remote_address: {}}]
                         - actions: [{request_headers: {header_name: ":path", descriptor_key: path}}]
+                        - actions: [{request_headers: {header_name: ":method", descriptor_key: method}}]
+                        - actions: [{request_headers: {header_name: ":authority", descriptor_key: host}}]
                 http_filters:
                   - name: envoy.filters.http.ratelimit
                     typed_config:

@@ -5,6 +5,6 @@ rules:
     limit: 100/1m
 
   - name: search
-    when: path.startsWith("/search")
+    when: method == "GET" && path.startsWith("/search")
     by: [ip]
     limit: 3/1m
