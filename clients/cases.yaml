@@ -109,6 +109,7 @@ cases:
     - {send: GET /app/once, status: 200}
     - {send: GET /app/once/, status: 429}
     - {send: GET /app//once, status: 429}
+    - {send: GET /app/ONCE, status: 429}
     - {send: GET /app/x/../once, status: 429}
     - {send: GET /app/%6Fnce, status: 429}
     - {send: "GET /app/once?x=1", status: 429}
