@@ -47,8 +47,8 @@ return function(raised, k, q)
   local kind, key, value, m = q.kind, keys[k], values[k], sub(ops, position, position + 7)
   position = position + 8
   if not kind then
-    local slot
-    raised, kind, slot = settle(raised, q, false)
+    local _, slot
+    raised, _, slot = settle(raised, q, false)
     for i = slot, slot + (q.mode == TENTATIVE and 1 or 0) do out[i] = NONE end
     return raised
   end
