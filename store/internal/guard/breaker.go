@@ -148,10 +148,7 @@ func (b *breaker) set(part int, cause error) {
 	if cause == nil {
 		b.open.Add(-1)
 		b.stray.Store(nil)
-		select {
-		case b.closed <- struct{}{}:
-		default:
-		}
+		signal(b.closed)
 	} else if b.open.Add(1) == 1 {
 		b.outages.Add(1)
 		b.cause, b.began = cause, time.Now()

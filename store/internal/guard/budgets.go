@@ -193,7 +193,18 @@ func (s *Store) conclude(op *store.Op, d *draw, raised store.Flags, now quota.Ti
 	}
 }
 
-func (s *Store) tendBudgets() { s.every(retireEvery, func() { s.retire(s.life, false) }) }
+func (s *Store) tendBudgets() {
+	ticks := time.NewTicker(retireEvery)
+	defer ticks.Stop()
+	for {
+		select {
+		case <-s.life.Done():
+			return
+		case <-ticks.C:
+			s.retire(s.life, false)
+		}
+	}
+}
 
 // retire returns what is left of the chunks that have ended, or of all, and closes the idle budgets.
 // It stops, between shards, once ctx has ended.

@@ -87,6 +87,7 @@ type Store struct {
 
 	// cursor is how far the board has been read, by one goroutine at a time.
 	cursor quota.Time
+	swap   chan struct{}
 
 	// life ends the workers.
 	life    context.Context
@@ -98,7 +99,7 @@ var _ store.Store = (*Store)(nil)
 
 // New guards backend, and first reads which keys the fleet knows to be spent. Close the result before the backend.
 func New(backend Backend, opts Options) *Store {
-	s := &Store{backend: backend, names: newNamer()}
+	s := &Store{backend: backend, names: newNamer(), swap: make(chan struct{}, 1)}
 	s.life, s.stop = context.WithCancel(context.Background())
 	s.clock.start(opts.Clock)
 	s.known.backend, s.holders.names = backend, s.names
@@ -110,7 +111,7 @@ func New(backend Backend, opts Options) *Store {
 	} else {
 		ctx, cancel := context.WithTimeout(s.life, catchUpTime)
 		defer cancel()
-		_ = s.swapNotices(ctx, nil) // or else the next tick does
+		_ = s.swapNotices(ctx, nil) // or else tendNotices does
 	}
 	s.workers.spawn(s.tend)
 	s.workers.spawn(s.tendNotices)
@@ -182,27 +183,13 @@ func (s *Store) try(ctx context.Context, ops []store.Op, now quota.Time) error {
 	return err
 }
 
-// every calls f at intervals until the store closes.
-func (s *Store) every(interval time.Duration, f func()) {
-	ticks := time.NewTicker(interval)
-	defer ticks.Stop()
-	for {
-		select {
-		case <-s.life.Done():
-			return
-		case <-ticks.C:
-			f()
-		}
-	}
-}
-
 // tend repays, sweeps and logs until the store closes.
 func (s *Store) tend() {
 	ctx := s.life
 	ticks, sweeps := time.NewTicker(tick), time.NewTicker(logEvery)
 	defer ticks.Stop()
 	defer sweeps.Stop()
-	for n := 1; ; n++ {
+	for n := 0; ; {
 		select {
 		case <-ctx.Done():
 			return
@@ -214,6 +201,9 @@ func (s *Store) tend() {
 			s.breaker.grumble()
 		case <-ticks.C:
 			s.breaker.report()
+			if n++; n%int(readEvery/tick) == 0 || !s.known.outbox.isEmpty() {
+				signal(s.swap)
+			}
 			// In an outage most of the ledger has to wait, so it is searched less often.
 			if s.breaker.open.Load() == 0 || n%10 == 0 {
 				s.repay(ctx)

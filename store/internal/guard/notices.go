@@ -173,15 +173,16 @@ func (s *Store) swapNotices(ctx context.Context, batch []Notice) error {
 	}
 }
 
-// tendNotices posts at most this node's share of a batch a tick, which bounds what the backend spends on them.
+// tendNotices swaps notices when it is woken, so that a slow call holds up no repayment. It posts
+// at most this node's share of a batch a tick, which bounds what the backend spends on them.
 func (s *Store) tendNotices() {
-	var read time.Time
-	s.every(tick, func() {
-		share := (NoticeBatch-1)/s.backend.Nodes() + 1
-		if batch := s.known.outbox.take(share, s.clock.shared()); len(batch) > 0 || time.Since(read) >= readEvery {
-			if s.swapNotices(s.life, batch) == nil {
-				read = time.Now()
-			}
+	for {
+		select {
+		case <-s.life.Done():
+			return
+		case <-s.swap:
+			share := (NoticeBatch-1)/s.backend.Nodes() + 1
+			_ = s.swapNotices(s.life, s.known.outbox.take(share, s.clock.shared())) // what fails is sent later
 		}
-	})
+	}
 }

@@ -116,10 +116,10 @@ func TestRefusedKeyIsPostedBeforeABacklog(t *testing.T) {
 			r.call(charge(once, strconv.Itoa(i)))
 		}
 		r.call(charge(once, "ann"))
-		pass(time.Second)
+		pass(950 * time.Millisecond)
 		r.call(charge(once, "ann"))
 		pass(readEvery + tick)
-		want(r, "posted by one of three nodes", r.posted(), 21*86)
+		want(r, "posted by one of three nodes", r.posted(), 20*86)
 		r.set(dead)
 		want(r, "admitted", other.do(charge(once, "ann")).Fits, false)
 	})

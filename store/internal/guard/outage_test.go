@@ -137,7 +137,7 @@ func TestCostAboveTheShareIsNotCalledHopeless(t *testing.T) {
 
 func TestSpentKeyStaysRefused(t *testing.T) {
 	eachWay(t, func(r *rig, q quota.Quota) {
-		q.Period = time.Hour
+		q.Period = 5 * time.Minute
 		op := charge(q, "ann")
 		want(r, "admitted", r.admitted(30, op), 30)
 		wait := waitOf(r.elsewhere(op))

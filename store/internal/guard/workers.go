@@ -25,3 +25,11 @@ func (w *workers) wait() {
 	w.mu.Unlock()
 	w.group.Wait()
 }
+
+// signal wakes the worker that waits on c, which has room for one.
+func signal(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}
