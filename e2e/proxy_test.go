@@ -72,6 +72,17 @@ func TestProxyBelievesOnlyTrustedHops(t *testing.T) {
 	}
 }
 
+func TestProxyRemovesHeadersThatPassForOthers(t *testing.T) {
+	t.Parallel()
+	const rules = "attributes: {key: {header: X-Api-Key}, team: {header: X_Team}}\nrules: [{name: all, by: [key, team], limit: 9/1m}]"
+	e := startProxy(t, "http://"+startApp(t, echoRequest), "--policy", testbed.Policy(t, rules))
+	for name, kept := range map[string]bool{"X-Api-Key": true, "X_api-Key": false, "X_team": true, "X-Team": false, "Weir_cost": false, "X_other": true} {
+		if saw := seenIn(t, sendRaw(t, "127.0.0.1", e.address, "GET /", name+": 1")).Header; (saw[name] != nil) != kept {
+			t.Errorf("of %s the application got %v", name, saw)
+		}
+	}
+}
+
 func TestProxyReachesAUnixSocket(t *testing.T) {
 	t.Parallel()
 	path := filepath.Join(t.TempDir(), "s")
@@ -214,14 +225,17 @@ func TestProxyUsage(t *testing.T) {
 
 func TestProxyCutsWebSocketsAtTheShutdownTimeout(t *testing.T) {
 	t.Parallel()
-	e := startProxy(t, "http://"+startApp(t, echoSocket), "--shutdown-timeout", "100ms")
-	socket, _, err := websocket.Dial(t.Context(), "ws://"+e.address, nil)
-	if err != nil {
-		t.Fatal(err)
+	app, slot, state := startApp(t, echoSocket), testbed.Policy(t, "rules: [{name: one, concurrency: 1, lease: 1h}]"), t.TempDir()
+	for range 2 { // The second needs the slot of the first.
+		e := startProxy(t, "http://"+app, "--shutdown-timeout", "100ms", "--policy", slot, "--state", state)
+		socket, _, err := websocket.Dial(t.Context(), "ws://"+e.address, nil)
+		if err != nil {
+			t.Fatal(err)
+		}
+		e.weir.Stop()
+		e.weir.Await("cut off")
+		_ = socket.CloseNow()
 	}
-	defer func() { _ = socket.CloseNow() }()
-	e.weir.Stop()
-	e.weir.Await("cut off")
 }
 
 func echoSocket(w http.ResponseWriter, r *http.Request) {

@@ -9,7 +9,6 @@ import (
 	"net/http"
 	"net/http/httputil"
 	"net/url"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -18,7 +17,6 @@ import (
 
 	"github.com/weir/weir"
 	"github.com/weir/weir/internal/endpoint"
-	"github.com/weir/weir/internal/normal"
 	"github.com/weir/weir/internal/problem"
 	"github.com/weir/weir/weirhttp"
 )
@@ -74,47 +72,6 @@ func New(c Config) http.Handler {
 		defer x.end()
 		guarded.ServeHTTP(x, r)
 	})
-}
-
-func (p *proxy) rewrite(r *httputil.ProxyRequest) {
-	in, out := r.In, r.Out
-	// The application gets the target and the host that the policy judged.
-	out.URL.Scheme, out.URL.Host, out.URL.RawQuery = p.Upstream.url.Scheme, p.Upstream.url.Host, in.URL.RawQuery
-	// Another protocol, such as h2c, would carry any number of requests past the policy.
-	if !strings.EqualFold(out.Header.Get("Upgrade"), "websocket") {
-		delete(out.Header, "Upgrade")
-		delete(out.Header, "Connection")
-	}
-
-	stripReport(out.Header) // An application that echoes headers would let the client name its own cost.
-
-	addr, hops := normal.Address(normal.Peer(in.RemoteAddr))
-	trusted := p.Engine.Policy().TrustedProxies.Contains(addr)
-	for name := range out.Header {
-		// Even a trusted proxy lets a client's X_Forwarded_For through.
-		if describesClient(name) && (!trusted || strings.Contains(name, "_")) {
-			delete(out.Header, name)
-		}
-	}
-	r.SetXForwarded()
-	if trusted {
-		for _, name := range []string{"Forwarded", "X-Forwarded-Host", "X-Forwarded-Proto"} {
-			if lines := in.Header[name]; lines != nil {
-				out.Header[name] = lines
-			}
-		}
-		if earlier := in.Header["X-Forwarded-For"]; earlier != nil {
-			hops = strings.Join(earlier, ", ") + ", " + hops
-		}
-	}
-	out.Header.Set("X-Forwarded-For", hops)
-}
-
-// describesClient reports whether an application would take a header for its
-// proxy's word. CGI, WSGI and Rack read an underscore as a hyphen.
-func describesClient(name string) bool {
-	name = http.CanonicalHeaderKey(strings.ReplaceAll(name, "_", "-"))
-	return name == "X-Real-Ip" || strings.HasPrefix(name, "X-Forwarded-")
 }
 
 // fail answers a request that got no reply from the application.

@@ -4,7 +4,7 @@ import (
 	"context"
 	"net"
 	"net/http"
-	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/weir/weir/internal/proxy"
@@ -29,7 +29,7 @@ func (s *Server) proxyDoor() *door {
 // proxyService also waits for WebSockets, which http.Server forgets once they are hijacked.
 type proxyService struct {
 	httpService
-	requests sync.WaitGroup
+	requests atomic.Int64
 	cut      context.CancelFunc
 }
 
@@ -39,7 +39,7 @@ func (s *Server) proxyService() service {
 	p := &proxyService{httpService: s.httpService("listen", nil).(httpService), cut: cut}
 	p.Handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		p.requests.Add(1)
-		defer p.requests.Done()
+		defer p.requests.Add(-1)
 		handler.ServeHTTP(w, r)
 	})
 	p.BaseContext = func(net.Listener) context.Context { return base }
@@ -49,20 +49,30 @@ func (s *Server) proxyService() service {
 	return p
 }
 
+// unwindTimeout is how long requests that have been cut off get to give back their slots.
+const unwindTimeout = time.Second
+
 func (p *proxyService) Shutdown(ctx context.Context) error {
-	defer p.cut()
-	if err := p.httpService.Shutdown(ctx); err != nil {
-		return err
+	err := p.httpService.Shutdown(ctx)
+	if err == nil {
+		err = p.wait(ctx)
 	}
-	done := make(chan struct{})
-	go func() {
-		p.requests.Wait()
-		close(done)
-	}()
-	select {
-	case <-done:
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
+	p.cut()
+	unwinding, cancel := context.WithTimeout(context.WithoutCancel(ctx), unwindTimeout)
+	defer cancel()
+	_ = p.wait(unwinding) // Failing that, their leases run out.
+	return err
+}
+
+// wait returns when no request is left, or with ctx's error.
+func (p *proxyService) wait(ctx context.Context) error {
+	// A WaitGroup will not do, as a connection that has been closed may yet start a request.
+	for p.requests.Load() > 0 {
+		select {
+		case <-time.After(10 * time.Millisecond):
+		case <-ctx.Done():
+			return ctx.Err()
+		}
 	}
+	return nil
 }
