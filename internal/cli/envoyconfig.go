@@ -27,8 +27,6 @@ func envoyConfigFlag(cmd *cobra.Command, dir *string) {
 type envoyOptions struct {
 	dir     string
 	ignored []string
-	// unshared says that the variables named no Redis, though they are all there is.
-	unshared bool
 }
 
 // adoptEnvironment fills in, from that service's variables, the flags that are still unset.
@@ -47,23 +45,18 @@ func (o *serveOptions) adoptEnvironment(flags *pflag.FlagSet) error {
 	if !flags.Changed("policy") {
 		o.Policy = ""
 	}
-	o.Envoy, o.envoy.ignored, o.envoy.unshared = &env.Options, env.Ignored, o.envoy.dir == "" && !flags.Changed("store")
+	o.Envoy, o.envoy.ignored = &env.Options, env.Ignored
 	return errors.Join(errs...)
 }
 
 // warn goes straight to the handler, since LOG_LEVEL must not hide what a swap has dropped.
 func (o *envoyOptions) warn(ctx context.Context, log *slog.Logger) {
-	say := func(message string, args ...any) {
-		record := slog.NewRecord(time.Now(), slog.LevelWarn, message, 0)
-		record.Add(args...)
-		_ = log.Handler().Handle(ctx, record) // There is nowhere else to write.
+	if len(o.ignored) == 0 {
+		return
 	}
-	if len(o.ignored) > 0 {
-		say("these variables of envoyproxy/ratelimit have no effect", "variables", strings.Join(o.ignored, " "))
-	}
-	if o.unshared {
-		say("REDIS_URL is not set, so this server counts alone, in memory")
-	}
+	record := slog.NewRecord(time.Now(), slog.LevelWarn, "these variables of envoyproxy/ratelimit have no effect", 0)
+	record.Add("variables", strings.Join(o.ignored, " "))
+	_ = log.Handler().Handle(ctx, record) // There is nowhere else to write.
 }
 
 // addEnvoyConfig adds the problems and rules of the files in dir.

@@ -19,12 +19,12 @@ import (
 type compiler struct {
 	reader
 	config *Config
-	merge  bool
+	source Source
 	digest hash.Hash
 }
 
-func newCompiler(merge bool) *compiler {
-	return &compiler{config: &Config{domains: map[string]*domain{}}, merge: merge, digest: sha256.New()}
+func newCompiler(source Source) *compiler {
+	return &compiler{config: &Config{domains: map[string]*domain{}}, source: source, digest: sha256.New()}
 }
 
 func (c *compiler) finish() (*Config, error) {
@@ -56,9 +56,9 @@ func (c *compiler) file(path string, text []byte) {
 		c.fail(f.at("domain"), "the file has no domain; add one, such as \"domain: shop\"")
 		return
 	case d == nil:
-		d = newDomain(name, f.at("domain").Position())
+		d = newDomain(name, f.at("domain").Position(), c.source.CalendarMonths)
 		c.config.domains[name] = d
-	case !c.merge:
+	case !c.source.Merge:
 		c.fail(f.at("domain"), "the domain %q is already at %s; join the two files, or set MERGE_DOMAIN_CONFIG=true", name, d.at)
 		return
 	}
@@ -129,6 +129,7 @@ func (c *compiler) limit(n *yamlfile.Node, d *domain, r *Rule) {
 	if !c.period(f, &q) || !c.algorithm(f, &q) {
 		return
 	}
+	q = d.aligned(q, unit)
 	if err := q.Validate(); err != nil {
 		c.fail(n, "%v", err)
 		return

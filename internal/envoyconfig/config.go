@@ -34,6 +34,8 @@ type Source struct {
 	IgnoreDotFiles bool
 	// Merge lets several files share a domain.
 	Merge bool
+	// CalendarMonths makes a month's window a real month in UTC, and not 30 days.
+	CalendarMonths bool
 }
 
 // Config is a set of files, compiled. It does not change.
@@ -84,20 +86,30 @@ type domain struct {
 	name string
 	at   yamlfile.Position
 	root node
+	// calendarMonths is the Source's.
+	calendarMonths bool
 	// tallies are those of the plain units, made ahead for limit overrides.
 	tallies [rls.Week + 1]store.Tally
 }
 
-func newDomain(name string, at yamlfile.Position) *domain {
-	d := &domain{name: name, at: at}
+func newDomain(name string, at yamlfile.Position, calendarMonths bool) *domain {
+	d := &domain{name: name, at: at, calendarMonths: calendarMonths}
 	for unit := rls.Second; unit <= rls.Week; unit++ {
-		d.tallies[unit] = d.tally(window(0, unit.Seconds()))
+		d.tallies[unit] = d.tally(d.aligned(window(0, unit.Seconds()), unit))
 	}
 	return d
 }
 
 // tally does not depend on the rule, so an override carries on a rule's count.
 func (d *domain) tally(q quota.Quota) store.Tally { return store.NewTally(&q, "envoy domain", d.name) }
+
+// aligned moves a fixed window of one month to the calendar, if the source asks for that.
+func (d *domain) aligned(q quota.Quota, unit rls.Unit) quota.Quota {
+	if d.calendarMonths && unit == rls.Month && q.Algorithm == quota.FixedWindow && q.Period == window(0, unit.Seconds()).Period {
+		q.Align, q.Months = quota.Calendar, 1
+	}
+	return q
+}
 
 func window(limit uint32, seconds int64) quota.Quota {
 	return quota.Quota{Limit: int64(limit), Period: time.Duration(seconds) * time.Second, Align: quota.Clock}
@@ -109,7 +121,7 @@ func Load(source Source) (*Config, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot read the Envoy configuration: %w", err)
 	}
-	c := newCompiler(source.Merge)
+	c := newCompiler(source)
 	for _, path := range paths {
 		text, err := yamlfile.ReadFile(path)
 		if err != nil {

@@ -3,7 +3,9 @@ package envoyconfig
 import (
 	"context"
 	"testing"
+	"time"
 
+	"github.com/weir/weir/internal/envoy/rls"
 	"github.com/weir/weir/quota"
 	"github.com/weir/weir/store"
 )
@@ -31,5 +33,22 @@ func TestRefusalsThatOverlapMakeAFloodToo(t *testing.T) {
 	ask()
 	if len(kinds) != floodAfter+1 || kinds[floodAfter-1] != store.Force || kinds[floodAfter] != store.Charge {
 		t.Errorf("the calls were of the kinds %v", kinds)
+	}
+}
+
+func TestCalendarMonths(t *testing.T) {
+	for calendar, end := range map[bool]string{false: "2023-11-19", true: "2023-12-01"} {
+		r := start(t, Options{Source: Source{CalendarMonths: calendar}}, "- {key: k, rate_limit: {unit: month, requests_per_unit: 5}}")
+		call := request("k=1 | k=1 @9")
+		call.Descriptors[1].Limit.Unit = rls.Month
+		if _, err := r.send(call); err != nil {
+			t.Fatal(err)
+		}
+		for i, s := range r.response.Statuses {
+			reset := r.now.Add(time.Duration(s.ResetSeconds) * time.Second).UTC().Format(time.DateTime)
+			if reset != end+" 00:00:00" || s.Limit.Unit != rls.Month || s.Remaining != []uint32{4, 7}[i] {
+				t.Errorf("calendar %t: status %d is %+v, which resets at %s", calendar, i, s, reset)
+			}
+		}
 	}
 }

@@ -69,6 +69,7 @@ type translator struct {
 func newTranslator(dir string, getenv func(string) string) *translator {
 	t := &translator{getenv: getenv, used: map[string]bool{}}
 	t.Source = Source{Dir: dir, IgnoreDotFiles: t.flag("RUNTIME_IGNOREDOTFILES", false), Merge: t.flag("MERGE_DOMAIN_CONFIG", false)}
+	t.CalendarMonths = t.flag("USE_CALENDAR_MONTH_RATE_LIMIT", false)
 	if dir == "" {
 		t.Dir = filepath.Join(t.text("RUNTIME_ROOT"), t.text("RUNTIME_SUBDIRECTORY"), cmp.Or(t.text("RUNTIME_APPDIRECTORY"), "config"))
 		t.Beside = t.flag("RUNTIME_WATCH_ROOT", true)
@@ -95,7 +96,7 @@ func ReadEnvironment(dir string, getenv func(string) string, given func(flag str
 	t.ports(dir == "")
 	t.serverTLS()
 	t.logging()
-	t.store()
+	t.store(dir == "")
 	t.used["CONFIG_TYPE"] = getenv("CONFIG_TYPE") == "FILE"
 	for _, name := range variables {
 		if getenv(name) != "" && !t.used[name] {
@@ -223,7 +224,7 @@ func (t *translator) logging() {
 }
 
 // store leaves all of it alone under --store, so that no password goes to a server that it was not meant for.
-func (t *translator) store() {
+func (t *translator) store(swapped bool) {
 	backend := strings.ToLower(strings.TrimSpace(t.getenv("BACKEND_TYPE")))
 	if t.given("store") {
 		return
@@ -233,6 +234,9 @@ func (t *translator) store() {
 		return
 	}
 	if t.text("REDIS_URL") == "" {
+		if swapped {
+			t.fail("REDIS_URL is not set, and each server would admit the whole limit; set it, or pass --store memory if that is meant")
+		}
 		return
 	}
 	useTLS := t.flag("REDIS_TLS", false)

@@ -35,7 +35,7 @@ func TestPorts(t *testing.T) {
 		t.Errorf("a plain server took %+v, %v", env, err)
 	}
 	for _, c := range [][3]string{
-		{"", "RUNTIME_ROOT=/r", "http=0.0.0.0:8080 admin=127.0.0.1:6070 grpc=0.0.0.0:8081"},
+		{"", "RUNTIME_ROOT=/r --store", "http=0.0.0.0:8080 admin=127.0.0.1:6070 grpc=0.0.0.0:8081"},
 		{"dir", "RUNTIME_ROOT=/r", "http=127.0.0.1:8080 admin=127.0.0.1:6070 grpc=127.0.0.1:8081 RUNTIME_ROOT"},
 		{"dir", "HOST=:: PORT=1 DEBUG_PORT=2 GRPC_PORT=3 GRPC_UDS=/s", "http=[::]:1 admin=127.0.0.1:2 grpc=unix:/s GRPC_PORT"},
 		{"dir", "PORT=1 GRPC_UDS=/s DEBUG_HOST=h --http --grpc", "metrics=h:6070 admin=127.0.0.1:6071 GRPC_UDS PORT"},
@@ -81,15 +81,18 @@ func TestFlags(t *testing.T) {
 	if _, err := translate("dir", "BACKEND_TYPE=memcache"); err == nil {
 		t.Error("a fleet on memcached would count on each server alone")
 	}
+	if _, err := translate("", "RUNTIME_ROOT=/r"); err == nil {
+		t.Error("a fleet on that service's default Redis would count on each server alone")
+	}
 }
 
 func TestOptions(t *testing.T) {
-	env, err := translate("", `RUNTIME_ROOT=/r RUNTIME_SUBDIRECTORY=s RUNTIME_IGNOREDOTFILES=true MERGE_DOMAIN_CONFIG=true SHADOW_MODE=true
+	env, err := translate("", `--store USE_CALENDAR_MONTH_RATE_LIMIT=true RUNTIME_ROOT=/r RUNTIME_SUBDIRECTORY=s RUNTIME_IGNOREDOTFILES=true MERGE_DOMAIN_CONFIG=true SHADOW_MODE=true
 		QUOTA_MODE=true STOP_CACHE_KEY_INCREMENT_WHEN_OVERLIMIT=true RESPONSE_DYNAMIC_METADATA=true LIMIT_RESPONSE_HEADERS_ENABLED=true LIMIT_RESET_HEADER=t`)
 	if err != nil {
 		t.Fatal(err)
 	}
-	want := Options{Source: Source{"/r/s/config", true, true, true}, Shadow: true, QuotaMode: true, SpareOthers: true, EchoRequest: true, Headers: env.Headers}
+	want := Options{Source: Source{"/r/s/config", true, true, true, true}, Shadow: true, QuotaMode: true, SpareOthers: true, EchoRequest: true, Headers: env.Headers}
 	if !reflect.DeepEqual(env.Options, want) || fmt.Sprint(env.Headers, env.Ignored) != "&{RateLimit-Limit RateLimit-Remaining t} []" {
 		t.Errorf("got %+v, %+v", env, env.Headers)
 	}

@@ -133,7 +133,7 @@ func (j *Judge) override(d *domain, o rls.Override) (*Rule, error) {
 	if seconds == 0 || seconds > int64(quota.MaxPeriod/time.Second) {
 		return nil, fmt.Errorf("%w: a descriptor's limit needs a known unit, and a period of at most 10 years", weir.ErrInvalid)
 	}
-	q, tally := window(o.RequestsPerUnit, seconds), d.tallies[o.Unit]
+	q, tally := d.aligned(window(o.RequestsPerUnit, seconds), o.Unit), d.tallies[o.Unit]
 	if o.UnitMultiplier > 1 {
 		tally = d.tally(q)
 	}

@@ -14,7 +14,7 @@ import (
 )
 
 func compile(text string) (*Config, error) {
-	c := newCompiler(false)
+	c := newCompiler(Source{})
 	c.file("f", []byte(text))
 	return c.finish()
 }
