@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/weir/weir/internal/redistest"
 	"github.com/weir/weir/internal/testbed"
 	"github.com/weir/weir/quota"
 	"github.com/weir/weir/store"
@@ -96,19 +97,25 @@ func onEachStore(t *testing.T, test func(*testing.T, func() *rig)) {
 	t.Run("memory", func(t *testing.T) { test(t, func() *rig { return newRig(t, false, Options{}) }) })
 	t.Run("remote", func(t *testing.T) { test(t, func() *rig { return newRig(t, true, Options{}) }) })
 	t.Run("redis", func(t *testing.T) {
-		address, stores := startRedis(t), 0
+		server := redistest.Single(t, redistest.Options{})
+		var stores []*redis.Store
+		// A store hands over what it knows as it closes, so it must do so before the server stops.
+		defer func() {
+			for _, s := range stores {
+				_ = s.Close()
+			}
+		}()
 		test(t, func() *rig {
 			r, epoch := new(rig), time.Now().Add(time.Hour).UnixMicro()
-			stores++
-			s, err := redis.Open("redis://"+address, redis.Options{
-				Prefix: fmt.Sprint(stores), Timeout: testbed.Patience, Logger: slog.New(slog.DiscardHandler),
+			s, err := redis.Open(server.URL(), redis.Options{
+				Prefix: fmt.Sprint(len(stores)), Timeout: testbed.Patience, Logger: slog.New(slog.DiscardHandler),
 				Clock: func() quota.Time { return epoch + r.elapsed.Load()/1000 },
 			})
 			if err != nil {
 				t.Fatal(err)
 			}
-			t.Cleanup(func() { _ = s.Close() })
-			r.Server = New(Options{Store: s, Timeout: testbed.Patience})
+			stores = append(stores, s)
+			r.Server = New(Options{Store: Remote{s}, Timeout: testbed.Patience})
 			return r
 		})
 	})
