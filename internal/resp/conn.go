@@ -111,7 +111,7 @@ func (c *conn) step() {
 
 // converse serves a busy client for one spell, at fewer system calls than step makes.
 func (c *conn) converse() {
-	follower, ok := c.socket.(socket.Follower)
+	follower, ok := c.socket.(socket.Conn)
 	if !ok {
 		return
 	}

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/weir/weir/internal/socket"
 )
 
 // outbox writes a connection's replies in order. Most clients send a whole
@@ -21,8 +23,8 @@ type outbox struct {
 	busy, broken bool
 }
 
-func (o *outbox) open(socket net.Conn, timeout time.Duration) {
-	o.socket, o.timeout, o.changed.L = socket, timeout, &o.mu
+func (o *outbox) open(to net.Conn, timeout time.Duration) {
+	o.socket, o.timeout, o.changed.L = to, timeout, &o.mu
 }
 
 // send keeps no reference to text. It reports whether the socket still works.
@@ -32,8 +34,11 @@ func (o *outbox) send(text []byte, background bool) bool {
 	for o.busy && len(o.backlog) > maxBacklog {
 		o.changed.Wait()
 	}
+	if quick, ok := o.socket.(socket.Conn); ok && !o.busy && !o.broken {
+		text = text[quick.Offer(text):]
+	}
 	switch {
-	case o.broken:
+	case o.broken || len(text) == 0:
 	case o.busy:
 		o.backlog = append(o.backlog, text...)
 	case background:

@@ -26,8 +26,9 @@ type conn struct {
 type half struct {
 	deadline deadline
 	// poll calls attempt until that returns true, and waits for the socket in between.
-	poll    func(attempt func(fd uintptr) bool) error
-	attempt func(fd uintptr) bool
+	poll func(attempt func(fd uintptr) bool) error
+	// These are methods, bound once.
+	attempt, offer func(fd uintptr) bool
 
 	// mu guards the call under way, which is kept here so that it allocates nothing.
 	mu     sync.Mutex
@@ -54,6 +55,7 @@ func wrap(plain net.Conn) net.Conn {
 	c := &conn{stream: s}
 	c.in.poll, c.in.attempt, c.in.deadline.setTimer = raw.Read, c.in.read, s.SetReadDeadline
 	c.out.poll, c.out.attempt, c.out.deadline.setTimer = raw.Write, c.out.write, s.SetWriteDeadline
+	c.out.offer = c.out.fill
 	return c
 }
 
@@ -71,6 +73,16 @@ func (c *conn) Read(p []byte) (int, error) {
 func (c *conn) Write(p []byte) (int, error) {
 	n, err := c.out.do(p, c.out.attempt)
 	return n, c.describe("write", err)
+}
+
+func (c *conn) Offer(p []byte) int {
+	h := &c.out
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.p, h.n = p, 0
+	_ = h.poll(h.offer) // The Write of what is left reports any error.
+	h.p = nil
+	return h.n
 }
 
 func (c *conn) Follow(p []byte, got func(n int) bool) {
@@ -144,12 +156,18 @@ func (h *half) read(fd uintptr) bool {
 }
 
 func (h *half) write(fd uintptr) bool {
+	h.fill(fd)
+	return h.errno != syscall.EAGAIN || h.wait()
+}
+
+// fill writes until the socket takes no more.
+func (h *half) fill(fd uintptr) bool {
 	for h.errno = 0; h.n < len(h.p) && h.errno == 0; {
 		var n int
 		n, h.errno = h.transfer(syscall.SYS_WRITE, fd, h.p[h.n:])
 		h.n += n
 	}
-	return h.errno != syscall.EAGAIN || h.wait()
+	return true
 }
 
 const (

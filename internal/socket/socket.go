@@ -24,12 +24,15 @@ func (l listener) Accept() (net.Conn, error) {
 	return wrap(c), nil
 }
 
-// Follower is a connection that can be read at one system call a message. Read
-// makes two, since it has to try before it may wait.
-type Follower interface {
+// Conn is what Listener makes of a connection, where it can.
+type Conn interface {
+	net.Conn
+	// Offer writes as much of p as the socket takes without waiting, and returns how much.
+	Offer(p []byte) int
 	// Follow reads into p and calls got with the length, again and again, until got
-	// returns false, p is filled or a read fails. It can miss an end of input that
-	// comes with the last message, so set a deadline, and call Read afterwards.
-	// Close waits for got, which therefore must not call it.
+	// returns false, p is filled or a read fails. It makes one system call a message,
+	// where Read, which has to try before it may wait, makes two. It can miss an end of
+	// input that comes with the last message, so set a deadline, and call Read
+	// afterwards. Close waits for got, which therefore must not call it.
 	Follow(p []byte, got func(n int) bool)
 }
