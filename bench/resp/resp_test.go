@@ -15,6 +15,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/weir/weir/bench/internal/child"
 	"github.com/weir/weir/internal/testbed"
@@ -66,14 +67,15 @@ func (l load) compare(b *testing.B, servers [2]server) {
 	}
 	figures := map[string][]float64{}
 	for first := 0; b.Loop(); first++ {
-		var rate, cpu [2]float64
+		var rate, cpu, client [2]float64
 		for turn := range servers {
 			i := (first + turn) % len(servers)
-			rate[i], cpu[i] = l.round(b, servers[i])
+			rate[i], cpu[i], client[i] = l.round(b, servers[i])
 		}
 		for unit, value := range map[string]float64{
 			"weir-calls/s": rate[0], "cell-calls/s": rate[1], "calls:weir/cell": rate[0] / rate[1],
 			"weir-cpu-µs": cpu[0], "cell-cpu-µs": cpu[1], "cpu:cell/weir": cpu[1] / cpu[0],
+			"weir-client-µs": client[0], "cell-client-µs": client[1],
 		} {
 			figures[unit] = append(figures[unit], value)
 		}
@@ -85,13 +87,15 @@ func (l load) compare(b *testing.B, servers [2]server) {
 	}
 }
 
-// round returns calls a second, and the server's microseconds of CPU for each. An error reply fails redis-benchmark.
-func (l load) round(b *testing.B, s server) (rate, cpu float64) {
+// round returns calls a second, and the microseconds of CPU for each in the server and in redis-benchmark,
+// whose one thread sets the rate if it takes more. An error reply fails it.
+func (l load) round(b *testing.B, s server) (rate, cpu, client float64) {
 	host, port, _ := net.SplitHostPort(s.addr)
 	args := fmt.Sprintf("-h %s -p %s -c %d -P %d -n %d -r 100000 --csv CL.THROTTLE user:__rand_int__ %s",
 		host, port, l.connections, l.pipeline, l.calls, l.parameters)
 	before := s.CPU(b)
-	out, err := exec.CommandContext(b.Context(), "redis-benchmark", strings.Fields(args)...).Output()
+	cmd := exec.CommandContext(b.Context(), "redis-benchmark", strings.Fields(args)...)
+	out, err := cmd.Output()
 	used := s.CPU(b) - before
 	rows, _ := csv.NewReader(bytes.NewReader(out)).ReadAll()
 	if err != nil || len(rows) != 2 {
@@ -100,5 +104,6 @@ func (l load) round(b *testing.B, s server) (rate, cpu float64) {
 	if rate, err = strconv.ParseFloat(rows[1][1], 64); err != nil {
 		b.Fatal(err)
 	}
-	return rate, float64(used.Nanoseconds()) / 1000 / float64(l.calls)
+	each := func(d time.Duration) float64 { return d.Seconds() * 1e6 / float64(l.calls) }
+	return rate, each(used), each(cmd.ProcessState.UserTime() + cmd.ProcessState.SystemTime())
 }
