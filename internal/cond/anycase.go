@@ -86,7 +86,7 @@ func (e *Env) CaseMatters(f *Frame, lower string) bool {
 	f.caseTests = ix.index.Candidates(f, f.caseTests[:0])
 	f.lowerPath = ""
 	for _, i := range f.caseTests {
-		if t := ix.tests[i]; t.lowered.match(lower) && !t.exact.match(path) {
+		if t := ix.tests[i]; !t.exact.match(path) && t.lowered.match(lower) {
 			return true
 		}
 	}

@@ -1,6 +1,9 @@
 package normal
 
-import "strings"
+import (
+	"encoding/binary"
+	"strings"
+)
 
 // Peer returns the remote address of a socket, or loopback if it has no IP
 // address, as on a Unix socket. Rules that count by address would otherwise skip it.
@@ -26,22 +29,33 @@ func IsSocket(peer string) bool {
 // leadingIPv4 reads the usual address, dotted and canonical with or without a
 // port, in one pass. It returns the length without the port, or 0 for any other text.
 func leadingIPv4(text string) (octets [4]byte, n int) {
-	for field := range octets {
-		start, value := n, 0
-		for ; n < len(text) && n-start < 3 && text[n]-'0' <= 9; n++ {
-			value = value*10 + int(text[n]-'0')
+	digit := func(i int) uint32 { // above 9 if there is none
+		if uint(i) < uint(len(text)) {
+			return uint32(text[i] - '0')
 		}
-		if n == start || value > 255 || text[start] == '0' && n-start > 1 {
+		return 10
+	}
+	var address uint32
+	for field := 0; ; field++ {
+		value := digit(n)
+		if n++; value > 9 {
 			return octets, 0
 		}
-		octets[field] = byte(value)
-		if field < 3 {
-			if n == len(text) || text[n] != '.' {
-				return octets, 0
+		if second := digit(n); second <= 9 && value > 0 {
+			value, n = value*10+second, n+1
+			if third := digit(n); third <= 9 {
+				value, n = value*10+third, n+1
 			}
-			n++
 		}
+		if value > 255 || field < 3 && (n >= len(text) || text[n] != '.') {
+			return octets, 0
+		}
+		if address = address<<8 | value; field == 3 {
+			break
+		}
+		n++
 	}
+	binary.BigEndian.PutUint32(octets[:], address)
 	if n < len(text) && (text[n] != ':' || strings.IndexByte(text[n+1:], ':') >= 0) {
 		return octets, 0
 	}
