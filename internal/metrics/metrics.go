@@ -19,13 +19,12 @@ import (
 type Sources struct {
 	// Version is that of the program.
 	Version string
-	Engine  func() weir.Stats
+	// Engine's rules of one name are added up.
+	Engine func() weir.Stats
 	// Malformed counts the requests that a door refused before the engine saw them.
 	Malformed func() uint64
-	// Rules are reported beside the engine's own. Rules of one name are added up.
-	Rules  []func() []weir.RuleStats
-	Memory func() memory.Stats
-	Redis  func() redis.Stats
+	Memory    func() memory.Stats
+	Redis     func() redis.Stats
 
 	Activity  *activity.Tracker
 	Controls  func() []weir.Control
@@ -106,10 +105,7 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 		s.engine(&stats)
 		s.policy(&stats)
 		s.seats(stats.Seats)
-		rules = append(rules, stats.Rules...)
-	}
-	for _, source := range c.Rules {
-		rules = append(rules, source()...)
+		rules = stats.Rules
 	}
 	s.rules(rules)
 	s.rollout(c.Sources, rules)

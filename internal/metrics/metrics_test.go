@@ -23,13 +23,12 @@ func TestEveryCountHasItsSeries(t *testing.T) {
 				Version: "abc", Loaded: time.UnixMilli(1500), Reloads: 11, ReloadFailures: 12, ReloadError: errors.New("bad"),
 				Decisions: map[weir.Reason]uint64{weir.OverLimit: 13},
 				Uncovered: 14, Degraded: 15, Invalid: 16, UnknownAttributes: 17, UnknownActions: 18, UnknownUnits: 19,
-				Rules:  []weir.RuleStats{login},
+				Rules:  []weir.RuleStats{login, login, {Name: "a\"b\n", Allowed: 9}},
 				Exempt: []weir.FilterStats{{Name: "login", Matched: 21, Errors: 22}},
 				Block:  []weir.FilterStats{{Name: "login", Matched: 23, Errors: 24}},
 			}
 		},
 		Malformed: func() uint64 { return 100 },
-		Rules:     []func() []weir.RuleStats{func() []weir.RuleStats { return []weir.RuleStats{login, {Name: "a\"b\n", Allowed: 9}} }},
 		Memory:    func() memory.Stats { return memory.Stats{Keys: 31, Bytes: 32, Evictions: 33, NoRoom: 34} },
 	})
 	families, err := registry.Gather()

@@ -7,9 +7,11 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"strings"
 	"time"
 
 	"github.com/weir/weir/internal/activity"
+	"github.com/weir/weir/internal/admin"
 	"github.com/weir/weir/internal/envoyconfig"
 )
 
@@ -94,4 +96,13 @@ func userStateDir() (string, error) {
 		err = errors.New("$HOME is not an absolute path")
 	}
 	return filepath.Join(home, ".local", "state"), err
+}
+
+// CheckAdmin refuses an admin port that others could reach and that has no token.
+func (c *Config) CheckAdmin() error {
+	if c.AdminToken != "" || c.Admin == Off || strings.HasPrefix(c.Admin, UnixPrefix) || admin.Loopback(c.Admin) {
+		return nil
+	}
+	return errors.New("--admin " + c.Admin + " is not on loopback, and whoever reaches it can lift every limit; " +
+		"set --admin-token-file, or use --metrics ADDR if only Prometheus and probes need to get in")
 }

@@ -6,19 +6,13 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"log"
-	"log/slog"
 	"net"
-	"net/http"
 	"os"
 	"strings"
 	"syscall"
 
 	"github.com/weir/weir/internal/socket"
 )
-
-// maxHeaderBytes bounds the header of a call to Weir itself.
-const maxHeaderBytes = 128 << 10
 
 // door is one port and what answers on it.
 type door struct {
@@ -81,52 +75,3 @@ func removeStaleSocket(ctx context.Context, path string) {
 		_ = os.Remove(path) // Listening reports what is still in the way.
 	}
 }
-
-func (s *Server) apiService() service {
-	handler := s.tracing.Join(s.api)
-	if s.config.Token == "" {
-		return s.httpService("http", handler)
-	}
-	return s.httpService("http", newToken(s.config.Token).guardHTTP(handler))
-}
-
-type httpService struct{ *http.Server }
-
-func (s *Server) httpService(door string, handler http.Handler) service {
-	return httpService{&http.Server{
-		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			// Closing after a reply, unlike closing while idle, cannot race with the next request.
-			if !s.ready() {
-				w.Header().Set("Connection", "close")
-			}
-			handler.ServeHTTP(w, r)
-		}),
-		ReadHeaderTimeout: s.config.ClientTimeout,
-		ReadTimeout:       s.config.ClientTimeout,
-		// This one runs from the end of the header, so it covers the body and the reply.
-		WriteTimeout:   2 * s.config.ClientTimeout,
-		IdleTimeout:    s.config.IdleTimeout,
-		MaxHeaderBytes: maxHeaderBytes,
-		ErrorLog:       s.errorLog(),
-		TLSConfig:      s.tlsFor(door, "h2", "http/1.1"),
-	}}
-}
-
-func (h httpService) Serve(l net.Listener) error {
-	if h.TLSConfig != nil {
-		return h.ServeTLS(l, "", "")
-	}
-	return h.Server.Serve(l)
-}
-
-// Drain has nothing to do, since the handlers ask Server.ready.
-func (httpService) Drain() {}
-
-func (h httpService) Shutdown(ctx context.Context) error {
-	if err := h.Server.Shutdown(ctx); err != nil {
-		return errors.Join(err, h.Close())
-	}
-	return nil
-}
-
-func (s *Server) errorLog() *log.Logger { return slog.NewLogLogger(s.log.Handler(), slog.LevelWarn) }

@@ -36,7 +36,7 @@ type proxyService struct {
 func (s *Server) proxyService() service {
 	handler := s.tracing.Join(proxy.New(proxy.Config{Upstream: s.config.Proxy.Upstream, Engine: s.engine, Stall: s.config.Proxy.Stall, Ready: s.ready, Logger: s.log}))
 	base, cut := context.WithCancel(context.Background())
-	p := &proxyService{httpService: s.httpService("listen", nil).(httpService), cut: cut}
+	p := &proxyService{httpService: s.httpService("listen", nil), cut: cut}
 	p.Handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		p.requests.Add(1)
 		defer p.requests.Add(-1)

@@ -1,7 +1,6 @@
 package server
 
 import (
-	"github.com/weir/weir"
 	"github.com/weir/weir/internal/resp"
 	"github.com/weir/weir/store"
 )
@@ -21,15 +20,6 @@ func (s *Server) respService() service {
 	if s.config.Token != "" {
 		options.IsToken = newToken(s.config.Token).is
 	}
-	return resp.New(options)
-}
-
-// respStats counts CL.THROTTLE, if its door is open.
-func (s *Server) respStats() []weir.RuleStats {
-	for _, d := range s.doors {
-		if server, ok := d.service.(*resp.Server); ok {
-			return server.Stats()
-		}
-	}
-	return nil
+	s.resp = resp.New(options)
+	return s.resp
 }

@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"net/http"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -20,7 +19,7 @@ import (
 	"github.com/weir/weir/internal/api"
 	"github.com/weir/weir/internal/envoy"
 	"github.com/weir/weir/internal/envoyconfig"
-	"github.com/weir/weir/internal/forwardauth"
+	"github.com/weir/weir/internal/resp"
 	"github.com/weir/weir/internal/rlqs"
 	"github.com/weir/weir/internal/tracing"
 )
@@ -36,6 +35,7 @@ type Server struct {
 	envoy    *envoyconfig.Judge
 	judges   envoy.Judges
 	api      *api.Handler
+	resp     *resp.Server
 	draining atomic.Bool
 
 	allocator *allocate.Allocator
@@ -94,16 +94,8 @@ func (s *Server) open(ctx context.Context) (err error) {
 		s.log.Warn("seats have no effect here; they apply in weir proxy, and in Go services with an engine of their own")
 	}
 	s.openCapacity()
-	if err := s.openAdmin(); err != nil {
-		return err
-	}
-	s.api = api.New(s.engine, s.ready)
-	s.api.HandleCapacity(s.allocator)
-	s.api.HandleEnvoy(s.judges.ShouldRateLimit)
-	forwardauth.Register(s.api.Handle, s.engine, s.log)
-	if s.envoy != nil {
-		s.api.Handle("/healthcheck", http.HandlerFunc(s.envoyHealth))
-	}
+	s.openAdmin()
+	s.openAPI()
 	for _, d := range s.doors {
 		d.service = d.build()
 	}

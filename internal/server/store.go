@@ -1,11 +1,15 @@
 package server
 
 import (
+	"cmp"
 	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
 
+	"github.com/dustin/go-humanize"
+
+	"github.com/weir/weir/internal/admin"
 	"github.com/weir/weir/internal/metrics"
 	"github.com/weir/weir/store"
 	"github.com/weir/weir/store/memory"
@@ -82,4 +86,27 @@ func (s *Server) addStoreMetrics(sources *metrics.Sources) {
 	case *redis.Store:
 		sources.Redis = opened.Stats
 	}
+}
+
+func (s *Server) storeHealth() admin.StoreHealth {
+	h := admin.StoreHealth{Kind: s.storeKind()}
+	fact := func(name, value string) { h.Facts = append(h.Facts, [2]string{name, value}) }
+	switch opened := s.store.(type) {
+	case *memory.Store:
+		stats := opened.Stats()
+		fact("Keys", humanize.Comma(stats.Keys))
+		fact("Memory", humanize.IBytes(uint64(stats.Bytes))+" of "+humanize.IBytes(uint64(cmp.Or(s.config.MaxMemory, memory.DefaultMaxBytes))))
+		fact("Evictions", humanize.Comma(stats.Evictions))
+		fact("Found no room", humanize.Comma(stats.NoRoom))
+	case *redis.Store:
+		stats := opened.Stats()
+		if h.Shared = true; stats.Down {
+			h.Problem = "Redis is out of reach, so each rule decides by its on_store_error."
+		}
+		fact("Outages", humanize.Comma(stats.Outages))
+		fact("Calls", humanize.Comma(stats.Batches))
+		fact("Refused from memory", humanize.Comma(stats.Recalled))
+		fact("Owed after an outage", humanize.Comma(stats.Owed))
+	}
+	return h
 }

@@ -1,16 +1,13 @@
 package server
 
 import (
-	"io"
-	"net/http"
-
 	"github.com/weir/weir"
 	"github.com/weir/weir/internal/envoy"
 	"github.com/weir/weir/internal/envoyconfig"
 	"github.com/weir/weir/policy"
 )
 
-// openRules loads the policy, the Envoy configuration, or both.
+// openRules loads the policy, the Envoy configuration or both, and the candidate.
 func (s *Server) openRules(options weir.Options) (err error) {
 	var first []envoy.Judge
 	if s.config.Envoy != nil {
@@ -32,22 +29,23 @@ func (s *Server) openRules(options weir.Options) (err error) {
 		return err
 	}
 	s.judges = envoy.NewJudges(s.engine, first...)
+	if s.config.Candidate != "" {
+		if s.candidate, err = s.engine.OpenCandidate(s.config.Candidate); err != nil {
+			return err
+		}
+		s.activity.Rehearse(s.engine, s.candidate)
+	}
 	return nil
 }
 
+// stats counts all that judges requests: the engine, the Envoy configuration and CL.THROTTLE.
 func (s *Server) stats() weir.Stats {
 	stats := s.engine.Stats()
 	if s.envoy != nil {
 		s.envoy.AddStats(&stats)
 	}
-	return stats
-}
-
-// envoyHealth answers /healthcheck as envoyproxy/ratelimit does, whose probes may use any method.
-func (s *Server) envoyHealth(w http.ResponseWriter, _ *http.Request) {
-	if !s.ready() {
-		w.WriteHeader(http.StatusInternalServerError)
-		return
+	if s.resp != nil {
+		stats.Rules = append(stats.Rules, s.resp.Stats()...)
 	}
-	_, _ = io.WriteString(w, "OK")
+	return stats
 }
