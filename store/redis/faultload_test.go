@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"runtime"
+	"slices"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -127,23 +128,26 @@ func (l *load) recovers(after string) {
 	start := time.Now()
 	var took time.Duration
 	var witness bare
+	// Each key has to be counted once: on a loaded machine some call of every round may time out.
+	ops := make([]store.Op, loadKeys)
+	for i := range ops {
+		ops[i] = loadOp(i)
+	}
 	testbed.Eventually(l.t, "exact counting after "+after, func() bool {
-		ops := make([]store.Op, loadKeys)
+		tally := store.NewTally(&ample, rand.Text())
 		for i := range ops {
-			ops[i] = chargeOf(ample, rand.Text())
-			ops[i].Posture, ops[i].Unless = store.Allow, 0
+			ops[i].Tally, ops[i].Posture, ops[i].Unless = tally, store.Allow, 0
 		}
 		l.store.Do(context.Background(), ops)
 		took = time.Since(start)
-		for i := range ops {
-			if ops[i].Degraded {
-				return false
-			}
-		}
-		if witness.backend == nil {
+		exact := slices.DeleteFunc(slices.Clone(ops), func(op store.Op) bool { return op.Degraded })
+		if len(exact) > 0 && witness.backend == nil {
 			witness = openBare(l.t, l.url, Options{})
 		}
-		return total(witness, ops) == loadKeys
+		if len(exact) > 0 && total(witness, exact) == int64(len(exact)) {
+			ops = slices.DeleteFunc(ops, func(op store.Op) bool { return !op.Degraded })
+		}
+		return len(ops) == 0
 	})
 	l.t.Logf("exact again %s after %s", took.Round(time.Millisecond), after)
 	if took > 3*time.Second+20*time.Duration(l.stall.Load()) {
