@@ -48,7 +48,7 @@ func (c *session) flushChecks() {
 	case 1:
 		s.judge(s.ctx, c.checks[0])
 	default:
-		inTurns(s.ctx, c.checks, s.judge)
+		s.inTurns(c.checks)
 	}
 	for _, judged := range c.checks {
 		c.out = judged.appendReply(c.out)

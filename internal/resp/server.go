@@ -50,6 +50,9 @@ type Server struct {
 	Options
 	// remote says that the commands of a pipeline go to the store together.
 	remote bool
+	// turns leads to the workers that are idle.
+	turns   chan *turn
+	workers atomic.Int64
 	// closing ends when Shutdown begins, and ctx when it has run out of time.
 	closing, ctx context.Context
 	stop, cutOff context.CancelFunc
@@ -64,7 +67,7 @@ type Server struct {
 
 // New returns a server that has yet to Serve.
 func New(o Options) *Server {
-	s := &Server{Options: o}
+	s := &Server{Options: o, turns: make(chan *turn)}
 	_, s.remote = o.Store.(Remote)
 	s.closing, s.stop = context.WithCancel(context.Background())
 	s.ctx, s.cutOff = context.WithCancel(context.Background())

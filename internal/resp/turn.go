@@ -24,6 +24,7 @@ func (r Remote) Do(ctx context.Context, ops []store.Op) {
 // rest wait for each other. A decision's first call to the store names all its keys.
 type turn struct {
 	context.Context
+	check *check
 	// latest has the last turn to name each key. A turn may use it once the one before is placed.
 	latest       map[tallyKey]*turn
 	before       *turn
@@ -71,20 +72,43 @@ func (t *turn) take(ops []store.Op) {
 }
 
 // inTurns judges checks as if one by one.
-func inTurns(ctx context.Context, checks []*check, judge func(context.Context, *check)) {
+func (s *Server) inTurns(checks []*check) {
 	turns, latest := make([]turn, len(checks)), make(map[tallyKey]*turn, len(checks))
 	for i, c := range checks {
 		t := &turns[i]
-		if t.Context, t.latest = ctx, latest; i > 0 {
+		if t.Context, t.check, t.latest = s.ctx, c, latest; i > 0 {
 			t.before = &turns[i-1]
 		}
 		t.placed.Add(1)
-		t.over.Go(func() {
-			judge(t, c)
-			t.take(nil) // It may have had no need of the store.
-		})
+		t.over.Add(1)
+		select {
+		case s.turns <- t:
+		default:
+			go s.work(t)
+		}
 	}
 	for i := range turns {
 		turns[i].over.Wait()
+	}
+}
+
+// maxWorkers bounds the goroutines that stay on for further turns. A new one has to
+// grow its stack, which takes as long as a decision.
+const maxWorkers = 1024
+
+func (s *Server) work(t *turn) {
+	stays := s.workers.Add(1) <= maxWorkers
+	defer s.workers.Add(-1)
+	for {
+		s.judge(t, t.check)
+		t.take(nil) // It may have had no need of the store.
+		if t.over.Done(); !stays {
+			return
+		}
+		select {
+		case t = <-s.turns:
+		case <-s.closing.Done():
+			return
+		}
 	}
 }

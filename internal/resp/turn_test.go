@@ -36,6 +36,7 @@ func checking(t *testing.T, rules string, delay func() time.Duration) *client {
 		r.Server = New(Options{Store: Remote{slow{r.Store.(store.Keeper), delay}}, Timeout: r.Timeout})
 	}
 	r.Engine = weir.New(p, weir.Options{Store: r.Store, Logger: slog.New(slog.DiscardHandler)})
+	t.Cleanup(r.stop)
 	return r.connect(t)
 }
 
