@@ -137,7 +137,7 @@ func TestRedisIsKilled(t *testing.T) {
 	s := openRedis(t, server, redis.Options{Timeout: testbed.Patience})
 	f := newFleet(t).start(`[{name: a, action: local, concurrency: 1, lease: 1s}, {name: b, action: allow, concurrency: 1, lease: 1h, on_store_error: allow},
   {name: c, action: deny, concurrency: 1, lease: 1h, on_store_error: deny},
-  {name: d, action: long, concurrency: 1, lease: 1h}, {name: e, action: long, concurrency: 1, lease: 100ms, mode: shadow},
+  {name: d, action: long, concurrency: 2, lease: 1h}, {name: e, action: long, concurrency: 1, lease: 100ms, mode: shadow},
   {name: login, action: login, by: [user], limit: 2/1h, count_on: 401, ban: 1d}, {name: t, action: chat, unit: tokens, limit: 100/1h}]`,
 		func() store.Store { return s })
 	kept := map[string]context.Context{}
@@ -158,7 +158,7 @@ func TestRedisIsKilled(t *testing.T) {
 	f.expect("ok", "action=allow")
 	f.expect("ok", "action=allow")
 	slot := f.expect("ok", "action=long", byTicket)
-	f.expect("over_limit 1s", "action=long")
+	f.expect("over_limit 1s", "action=long") // with the holder from before
 	f.finish(slot, 0)
 	f.finish(f.expect("ok", "action=long"), 0)
 	for _, status := range []int{200, 200, 401, 200, 401} {
