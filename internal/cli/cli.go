@@ -99,7 +99,7 @@ func flagsFromEnvironment(flags *pflag.FlagSet) error {
 		if f.Changed || f.Name == "help" || f.Name == "version" {
 			return
 		}
-		name := "WEIR_" + strings.ToUpper(strings.ReplaceAll(f.Name, "-", "_"))
+		name := variableOf(f.Name)
 		if value := strings.TrimSpace(os.Getenv(name)); value != "" {
 			if err := flags.Set(f.Name, value); err != nil {
 				errs = append(errs, fmt.Errorf("%s: %w", name, err))
@@ -107,6 +107,10 @@ func flagsFromEnvironment(flags *pflag.FlagSet) error {
 		}
 	})
 	return errors.Join(errs...)
+}
+
+func variableOf(flag string) string {
+	return "WEIR_" + strings.ToUpper(strings.ReplaceAll(flag, "-", "_"))
 }
 
 func explainFlagError(cmd *cobra.Command, err error) error {

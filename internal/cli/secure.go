@@ -34,8 +34,10 @@ func (o *serveOptions) secretFlag(cmd *cobra.Command, to *string, name, usage st
 // read refuses an empty secret, as from an unset shell variable: it would turn the guard off.
 func (s *secret) read() error {
 	if s.file == "" {
-		if strings.TrimSpace(*s.to) == "" && (s.flags.Changed(s.flag) || s.flags.Changed(s.flag+"-file")) {
-			return fmt.Errorf("--%s or --%[1]s-file is empty; give it a value, or leave it out", s.flag)
+		for _, flag := range []string{s.flag, s.flag + "-file"} {
+			if _, set := os.LookupEnv(variableOf(flag)); strings.TrimSpace(*s.to) == "" && (set || s.flags.Changed(flag)) {
+				return fmt.Errorf("--%s or %s is empty; give it a value, or leave it out", flag, variableOf(flag))
+			}
 		}
 		return nil
 	}
