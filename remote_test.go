@@ -124,7 +124,7 @@ func TestNoRequestPassesForAnOutage(t *testing.T) {
 	equal(t, "error", remote.Decide(gone, &weir.Request{}, &d), nil)
 	equal(t, "the verdict on a client that hung up", d.Rule, "closed")
 
-	for _, status := range []int{401, 403, 404, 429} {
+	for _, status := range []int{401, 403, 404} {
 		guard := http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(status) })
 		equal(t, fmt.Sprint(status), errors.Is(remoteOf(t, guard, weir.RemoteOptions{}).Decide(t.Context(), &weir.Request{}, &d), weir.ErrInvalid), true)
 	}
@@ -133,6 +133,8 @@ func TestNoRequestPassesForAnOutage(t *testing.T) {
 func TestRemoteFailurePosture(t *testing.T) {
 	for name, fault := range map[string]http.HandlerFunc{
 		"5xx":      func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusBadGateway) },
+		"408":      func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusRequestTimeout) },
+		"bare 429": func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusTooManyRequests) },
 		"not Weir": func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "{}") },
 		"crash":    func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) },
 		"stall": func(_ http.ResponseWriter, r *http.Request) {
