@@ -189,12 +189,10 @@ func (w *workspace) explainCount(m *match) string {
 		switch {
 		case r.Dedupe != 0:
 			limits = append(limits, "one job (dedupe: "+r.Dedupe.String()+")")
-		case r.Concurrent():
-			limits = append(limits, fmt.Sprintf("%d at once", l.quota.Limit))
 		case len(r.Distinct) > 0:
 			limits = append(limits, l.quota.String()+" different values")
 		default:
-			limits = append(limits, l.quota.String())
+			limits = append(limits, l.quota.Describe())
 		}
 	}
 	why := "it is unlimited"

@@ -208,7 +208,7 @@ func describeLimit(q quota.Quota) string {
 	case q.Algorithm == quota.Leases && q.Limit == quota.Unlimited:
 		return "any number at once"
 	case q.Algorithm == quota.Leases:
-		return fmt.Sprintf("%d at once", q.Limit)
+		return q.Describe()
 	case q.Limit == quota.Unlimited:
 		return "unlimited/" + periodOf(q)
 	case q.Burst > 0:
