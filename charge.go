@@ -2,40 +2,45 @@ package weir
 
 import (
 	"context"
+	"fmt"
 	"slices"
+	"time"
 
 	"github.com/weir/weir/quota"
 	"github.com/weir/weir/store"
 )
 
-// maxCarry bounds the fixed windows that one Charge can fill in advance.
-const maxCarry = 8
+// A window that is booked in advance closes the present one whatever its limit becomes,
+// so one Charge books only so many, and none that is longer than this.
+const maxCarry, maxCarryPeriod = 8, time.Minute
 
 // Charge counts n requests like req that were admitted elsewhere, and judges nothing.
-// Each limit on a rate that they meet is charged their cost, even past the limit,
-// and what a fixed window has no room for is taken from the next. A rule in shadow
-// is charged only if that fits. An error wraps ErrInvalid.
+// Each limit on a rate that they meet is charged their cost, even past the limit, and
+// what a fixed window of up to a minute has no room for is taken from the next. A rule
+// in shadow is charged only if that fits. An error wraps ErrInvalid.
 func (e *Engine) Charge(ctx context.Context, req Request, n int64) error {
-	if err := checkCosts([]Cost{{Amount: n}}); err != nil {
-		return err
+	if n < 0 || req.Peek || req.Settle || slices.ContainsFunc(req.Costs, func(c Cost) bool { return c.Refund }) {
+		return fmt.Errorf("%w: Charge takes no Peek, Settle, Refund or negative number", ErrInvalid)
 	}
 	d := new(Decision)
-	if err := d.match(e.plan.Load(), &req); err != nil || d.work.filter != nil {
+	w := &d.work
+	if err := d.match(e.plan.Load(), &req); err != nil || w.filter != nil || n == 0 {
 		return err
 	}
-	var ops []store.Op
-	for _, m := range d.work.matches {
-		if m.standing != counted || !m.rule.LimitsRate() || m.cost == 0 || n == 0 {
+	for i := range w.matches {
+		m := &w.matches[i]
+		if m.standing != counted || !m.rule.LimitsRate() || m.cost == 0 {
 			continue
 		}
-		for _, l := range m.limits {
-			op := store.Op{Kind: store.Force, Counting: l.counting, Tally: l.tally, Key: m.key, Quota: l.quota, Cost: m.cost * min(n, quota.MaxAmount/m.cost)}
-			if !m.enforcing {
-				op.Kind, op.Cost = store.Charge, min(op.Cost, l.quota.Capacity())
+		m.cost *= min(n, quota.MaxAmount/m.cost)
+		for j := range m.limits {
+			op := d.addOp(m, &m.limits[j], store.Force)
+			if op.Veto = 0; !m.enforcing {
+				op.Kind, op.Cost = store.Charge, min(op.Cost, op.Quota.Capacity())
 			}
-			ops = append(ops, op)
 		}
 	}
+	ops := w.ops
 	for round := 0; len(ops) > 0 && round <= maxCarry; round++ {
 		e.apply(ctx, ops)
 		ops = carry(ops)
@@ -48,7 +53,8 @@ func (e *Engine) Charge(ctx context.Context, req Request, n int64) error {
 func carry(ops []store.Op) []store.Op {
 	ops = slices.DeleteFunc(ops, func(op store.Op) bool {
 		q := op.Quota
-		return op.Kind != store.Force || op.Degraded || q.Algorithm != quota.FixedWindow || q.Limit == 0 || op.State.Used <= q.Limit
+		short := q.Algorithm == quota.FixedWindow && q.Period <= maxCarryPeriod
+		return op.Kind != store.Force || op.Degraded || !short || q.Limit == 0 || op.State.Used <= q.Limit
 	})
 	for i := range ops {
 		op := &ops[i]
