@@ -29,7 +29,7 @@ func TestNewNodeRefusesSpentKeysWithoutTheServer(t *testing.T) {
 	server.Restart() // which spares Close its wait
 }
 
-func TestBoardKeepsTheLatestAndLongestNotices(t *testing.T) {
+func TestBoardKeepsTheLatestNotices(t *testing.T) {
 	t.Parallel()
 	now, server := time.Now().Add(time.Hour).UnixMicro(), redistest.Single(t, redistest.Options{})
 	b := openBare(t, server.URL(), Options{Clock: func() quota.Time { return now }})
@@ -54,22 +54,36 @@ func TestBoardKeepsTheLatestAndLongestNotices(t *testing.T) {
 		}
 	}
 
+	// A node that frees a key may not know how long the others believe it spent.
+	freed := guard.Notice{At: now + 2, Until: now + 1e6, Name: ban.Name}
+	post(freed)
+	now += 2e6
+	post()
+	if cursor = 0; !slices.Equal(post(), []guard.Notice{freed}) {
+		t.Error("a notice did not last as long as the one that it replaced")
+	}
+
 	batch := make([]guard.Notice, guard.NoticeBatch)
 	for n := 0; n <= guard.MaxNotices; n += len(batch) {
 		for i := range batch {
-			batch[i] = guard.Notice{At: now, Until: now + 1e6, Name: [2]uint64{uint64(n + i)}}
+			batch[i] = guard.Notice{At: now, Until: now + 2e6, Name: [2]uint64{uint64(n + i)}}
 		}
 		post(batch...)
+	}
+	if freed.Until = now + 1e6; !slices.Equal(post(freed), []guard.Notice{freed}) {
+		t.Error("a full board dropped a notice before anybody read it")
 	}
 	if kept := server.Do("HLEN", "weir:1:spent"); kept != int64(guard.MaxNotices) {
 		t.Errorf("%v notices are kept", kept)
 	}
-	now += 1e6
+	newer.At = now + 1
+	post(newer)
+	now += 2e6
 	for range guard.MaxNotices / guard.NoticeBatch {
 		post()
 	}
 	if cursor = 0; !slices.Equal(post(), []guard.Notice{newer}) {
-		t.Error("the longest notice is gone")
+		t.Error("want only the notice that has not lapsed")
 	}
 	for _, key := range server.Strings("KEYS", "*spent*") {
 		if server.Do("TTL", key).(int64) < 0 {
@@ -79,5 +93,17 @@ func TestBoardKeepsTheLatestAndLongestNotices(t *testing.T) {
 	server.Do("DEL", "weir:1:spent:order")
 	if now += 1e6; !slices.Equal(post(older), []guard.Notice{older}) {
 		t.Error("a cursor does not outlast a loss of data")
+	}
+}
+
+// Trouble keeps the count of nodes from falling, and so every share small.
+func TestDeniedBoardIsNoTroubleWithTheServer(t *testing.T) {
+	t.Parallel()
+	server := redistest.Single(t, redistest.Options{Config: []string{minimalACL(t) + " -hmget"}})
+	b := openBare(t, server.URL(), Options{Username: "weir", Password: "secret"})
+	before := b.troubled.Load()
+	_, err := b.Post(t.Context(), []guard.Notice{{Until: b.expected(b.elapsed()) + 1e9}}, 0)
+	if troubled := b.troubled.Load() != before; err == nil || troubled {
+		t.Errorf("error: %v, troubled: %t", err, troubled)
 	}
 }

@@ -112,8 +112,10 @@ func (b *backend) ask(ctx context.Context, key string, send func(context.Context
 		defer cancel()
 		reply = send(ctx, s.client, s.stem(lane)+key)
 		if err := reply.Error(); err != nil {
-			b.failed(s, &b.lanes[lane], err)
-			return fmt.Errorf("the store's records: %w", redact(err))
+			if lostServer(err) { // a command that is denied says nothing about the other nodes
+				b.failed(s, &b.lanes[lane], err)
+			}
+			return fmt.Errorf("the store's key %s: %w", key, redact(err))
 		}
 		return nil
 	})

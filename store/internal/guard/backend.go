@@ -30,8 +30,8 @@ type Backend interface {
 	Nodes() int
 	// Secret is the one on which the nodes agree. What it points to does not change.
 	Secret() *[32]byte
-	// Post puts notices on the board, and reads up to NoticeBatch of those that were
-	// put since the cursor, which is 0 at first. It returns when ctx ends at the latest.
+	// Post puts notices on the board, unless it has later ones of their keys, and reads up to NoticeBatch
+	// of those that were put since the cursor, which is 0 at first. It returns when ctx ends at the latest.
 	Post(ctx context.Context, notices []Notice, cursor quota.Time) (Reading, error)
 }
 

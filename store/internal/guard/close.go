@@ -22,12 +22,9 @@ func (s *Store) Close() {
 	s.retire(ctx, true)
 	for began := time.Now(); ; time.Sleep(tick) {
 		s.repay(ctx)
-		for s.breaker.open.Load() == 0 && !s.known.outbox.isEmpty() {
-			if s.swapNotices(ctx, s.known.outbox.take(NoticeBatch, s.clock.shared())) != nil {
-				break
-			}
-		}
-		if !s.owes() || ctx.Err() != nil || s.breaker.open.Load() > 0 && time.Since(began) >= closeWait {
+		posted := s.postAll(ctx)
+		late := time.Since(began) >= closeWait
+		if !s.owes() && (posted || late) || late && s.breaker.open.Load() > 0 || ctx.Err() != nil {
 			break
 		}
 	}
@@ -37,8 +34,17 @@ func (s *Store) Close() {
 	}
 }
 
-// owes reports whether waiting can get the backend anything more.
+// postAll empties the outbox, and reports whether it could.
+func (s *Store) postAll(ctx context.Context) bool {
+	for !s.known.outbox.isEmpty() {
+		if s.breaker.open.Load() > 0 || s.swapNotices(ctx, s.known.outbox.take(NoticeBatch, s.clock.shared())) != nil {
+			return false
+		}
+	}
+	return true
+}
+
+// owes reports whether waiting can get the backend any more usage, members or markers.
 func (s *Store) owes() bool {
-	return s.ledger.hasDue(s.clock.shared()) || !s.known.outbox.isEmpty() ||
-		s.errands.hasAny(func(e *errand) bool { return !e.isLease() || !e.retried })
+	return s.ledger.hasDue(s.clock.shared()) || s.errands.hasAny(func(e *errand) bool { return !e.isLease() || !e.retried })
 }

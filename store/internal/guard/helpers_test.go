@@ -2,6 +2,7 @@ package guard
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"strings"
 	"sync"
@@ -32,8 +33,11 @@ type faulty struct {
 	latency time.Duration // each way
 	calls   atomic.Int64
 
-	mu    sync.Mutex
-	board []Notice
+	mu     sync.Mutex
+	board  []Notice
+	latest map[name]quota.Time
+	// barred makes the board alone fail.
+	barred atomic.Bool
 }
 
 func (f *faulty) Nodes() int { return f.nodes }
@@ -50,16 +54,26 @@ func (f *faulty) Secret() *[32]byte { return &fleetSecret }
 
 var fleetSecret = [32]byte{1}
 
-// Post keeps every notice, in part 0.
+// Post never drops a notice. The board is in part 0.
 func (f *faulty) Post(ctx context.Context, notices []Notice, cursor quota.Time) (Reading, error) {
 	ctx, cancel := context.WithTimeout(ctx, time.Second)
 	defer cancel()
 	if err := f.Ping(ctx, 0); err != nil {
 		return Reading{}, err
 	}
+	if f.barred.Load() {
+		return Reading{}, errors.New("NOPERM")
+	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.board = append(f.board, notices...)
+	if f.latest == nil {
+		f.latest = map[name]quota.Time{}
+	}
+	for _, n := range notices {
+		if n.At >= f.latest[n.Name] {
+			f.board, f.latest[n.Name] = append(f.board, n), n.At
+		}
+	}
 	end := min(cursor+NoticeBatch, int64(len(f.board)))
 	return Reading{Notices: f.board[cursor:end], Cursor: end, Now: f.Now()}, nil
 }

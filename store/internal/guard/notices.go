@@ -16,10 +16,14 @@ const (
 	NoticeBatch = 256
 	// shortestNotice is the least time for which a key must stay spent for the others to hear of it in time.
 	shortestNotice = 2 * second
+	// freedFor is the least time for which the board says that a key is no longer spent.
+	freedFor = 10 * second
 	// readEvery paces the reading of the board, and so bounds how late a node hears of a key.
 	readEvery = time.Second
 	// catchUpTime bounds the first reading, which holds up the start.
 	catchUpTime = 2 * time.Second
+	// blip is how long after it last worked the board may fail unlogged.
+	blip = 3 * time.Second
 )
 
 // Notice tells the fleet of a key that is spent, or that no longer is. The backend
@@ -66,12 +70,19 @@ func (e *sighting) news(op *store.Op) (Notice, bool) {
 			return n, true
 		}
 	}
-	if t.used == 0 || t.until <= op.Now {
-		return n, false
+	if n.Until = max(n.Until, op.Now+freedFor); t.used == 0 || t.until <= op.Now {
+		return n, frees(op)
 	}
-	// Something was given back, here or on a node that had yet to hear of the key.
+	// Something was given back, here or where this node did not hear of it.
 	expected, _ := e.project(op, op.Now)
 	return n, op.Applied && !op.Kind.Judged() || q.Used(op.State, op.Now) < q.Used(expected, op.Now)
+}
+
+// frees reports whether op may have freed a key that another node has only just seen spent.
+// A key that had used at most half of its limit had room for any cost that fits in a share.
+func frees(op *store.Op) bool {
+	return op.Applied && (op.Kind == store.Reset ||
+		op.Kind == store.Refund && op.Quota.Used(op.State, op.Now)+op.Cost > op.Quota.Capacity()/2)
 }
 
 // tell puts the news of op's key, if any, in the outbox. Under a limit such as one an hour every
@@ -101,16 +112,26 @@ func (o *outbox) put(n Notice, pressing bool) bool {
 	queue := o.other
 	if _, known := o.pressing[n.Name]; known || pressing {
 		queue = o.pressing
-		delete(o.other, n.Name)
 	}
-	old, known := queue[n.Name]
-	if !known && len(queue) >= MaxNotices {
+	if _, known := queue[n.Name]; !known && len(queue) >= MaxNotices {
 		return false
 	}
-	if n.At >= old.At {
+	if n.At >= max(o.pressing[n.Name].At, o.other[n.Name].At) {
+		delete(o.other, n.Name)
 		queue[n.Name] = n
 	}
 	return true
+}
+
+// withdraw removes the notice that n outdates, which could otherwise be posted after n has lapsed.
+func (o *outbox) withdraw(n Notice) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	for _, queue := range []map[name]Notice{o.pressing, o.other} {
+		if queue[n.Name].At < n.At {
+			delete(queue, n.Name)
+		}
+	}
 }
 
 func (o *outbox) isEmpty() bool {
@@ -139,6 +160,7 @@ func (o *outbox) take(most int, now quota.Time) (batch []Notice) {
 
 // hear takes in a notice. What it says serves only in an outage.
 func (m *sightings) hear(n Notice, offset quota.Time) {
+	m.outbox.withdraw(n)
 	m.visit(n.Name, n.Used > 0, func(e *sighting) {
 		if n.Until == e.told.until && n.Used == e.told.used {
 			e.told.waiting = false
@@ -148,6 +170,9 @@ func (m *sightings) hear(n Notice, offset quota.Time) {
 			if e.told = (told{until: n.Until, used: n.Used}); n.Used > 0 {
 				e.keep = n.Until - offset
 			}
+		} else if n.At < e.at && n.Used < e.told.used && !e.void {
+			// It was spent again meanwhile, which then seemed no news.
+			m.outbox.put(Notice{At: e.at, Until: e.told.until, State: e.state, Used: e.told.used, Basis: e.basis, Name: n.Name}, true)
 		}
 	})
 }
@@ -159,7 +184,7 @@ func (s *Store) swapNotices(ctx context.Context, batch []Notice) error {
 		reading, err := s.backend.Post(ctx, batch, s.cursor)
 		if err != nil {
 			for _, n := range batch {
-				s.known.outbox.put(n, false) // posting one twice does no harm
+				s.known.outbox.put(n, n.Used == 0) // posting one twice does no harm
 			}
 			return err
 		}
@@ -176,13 +201,20 @@ func (s *Store) swapNotices(ctx context.Context, batch []Notice) error {
 // tendNotices swaps notices when it is woken, so that a slow call holds up no repayment. It posts
 // at most this node's share of a batch a tick, which bounds what the backend spends on them.
 func (s *Store) tendNotices() {
-	for {
+	for warnAt := time.Now().Add(blip); ; {
 		select {
 		case <-s.life.Done():
 			return
 		case <-s.swap:
-			share := (NoticeBatch-1)/s.backend.Nodes() + 1
-			_ = s.swapNotices(s.life, s.known.outbox.take(share, s.clock.shared())) // what fails is sent later
+		}
+		share := (NoticeBatch-1)/s.backend.Nodes() + 1
+		err := s.swapNotices(s.life, s.known.outbox.take(share, s.clock.shared()))
+		switch now := time.Now(); {
+		case err == nil || s.life.Err() != nil || s.breaker.open.Load() > 0: // an outage has a warning of its own
+			warnAt = now.Add(blip)
+		case now.After(warnAt):
+			warnAt = now.Add(logEvery)
+			s.breaker.log.Warn("this node cannot share spent keys and bans, so an outage may let them in", "error", err)
 		}
 	}
 }

@@ -51,6 +51,11 @@ func TestNoticesFollowTheKey(t *testing.T) {
 			pass(2 * time.Second)
 			other.admitted(30, op)
 		}, false},
+		"refunded, and spent again unheard": {func(r, other *rig, op store.Op) {
+			other.call(as(store.Refund, op))
+			time.Sleep(time.Millisecond)
+			r.call(op)
+		}, false},
 		"raised": {func(_, _ *rig, op store.Op) { op.Quota.Limit = 60 }, true},
 		"raised and spent again": {func(r, _ *rig, op store.Op) {
 			op.Quota.Limit = 60
@@ -122,5 +127,54 @@ func TestRefusedKeyIsPostedBeforeABacklog(t *testing.T) {
 		want(r, "posted by one of three nodes", r.posted(), 20*86)
 		r.set(dead)
 		want(r, "admitted", other.do(charge(once, "ann")).Fits, false)
+	})
+}
+
+// A ticket is often finished on another node, sooner than that hears of the key.
+func TestKeyFreedBeforeItIsHeardOf(t *testing.T) {
+	for _, kind := range []store.Kind{store.Refund, store.Reset} {
+		for _, backlog := range []int{0, 500} {
+			eachWay(t, func(r *rig, q quota.Quota) {
+				q.Period = 24 * time.Hour
+				op, other, third := charge(q, "ann"), r.join(), r.join()
+				for i := range backlog {
+					r.call(charge(quota.MustParse("1/1h"), strconv.Itoa(i)))
+				}
+				r.admitted(30, op)
+				time.Sleep(time.Millisecond)
+				other.call(as(kind, op))
+				pass(5 * time.Second)
+				nodes := []*rig{r, other, third, r.join()}
+				r.set(dead)
+				for i, node := range nodes {
+					want(r, "admitted by node "+strconv.Itoa(i), node.do(op).Fits, true)
+				}
+			})
+		}
+	}
+}
+
+func TestRefundFarFromTheLimitIsNotPosted(t *testing.T) {
+	simulate(t, func(r *rig) {
+		op := charge(minutely, "ann")
+		r.admitted(15, op)
+		r.call(as(store.Refund, op))
+		pass(readEvery)
+		want(r, "posted", r.posted(), 0)
+	})
+}
+
+func TestFailingBoardIsLoggedAndDelaysNoStop(t *testing.T) {
+	simulate(t, func(r *rig) {
+		const warning = "cannot share spent keys"
+		r.backend.barred.Store(true)
+		r.admitted(30, charge(quota.MustParse("30/1h"), "ann"))
+		pass(readEvery)
+		want(r, "warnings of a blip", r.log.count(warning), 0)
+		pass(2 * logEvery)
+		want(r, "warnings", [2]int{r.log.count(warning), r.log.count("NOPERM")}, [2]int{2, 2})
+		began := time.Now()
+		r.Close()
+		want(r, "the wait", time.Since(began), closeWait)
 	})
 }

@@ -148,11 +148,12 @@ func (m *sightings) observe(ops []store.Op, trip roundTrip, version uint64) {
 			continue
 		}
 		wanted := !op.Degraded && (refusal || isSpent(op))
-		if !wanted && m.size.Load() == 0 {
+		freed := !op.Degraded && frees(op)
+		if !wanted && !freed && m.size.Load() == 0 {
 			continue
 		}
 		n := m.nameOf(op)
-		m.visit(n, wanted, func(e *sighting) {
+		seen := m.visit(n, wanted, func(e *sighting) {
 			e.claimant = 0
 			overtaken := e.version > version && (op.Now < e.at || op.Now == e.at && op.State.Used < e.state.Used)
 			switch {
@@ -165,6 +166,9 @@ func (m *sightings) observe(ops []store.Op, trip roundTrip, version uint64) {
 				e.version = m.version.Add(1)
 			}
 		})
+		if freed && !seen {
+			m.tell(new(sighting), n, op)
+		}
 	}
 }
 

@@ -1,6 +1,6 @@
 -- The board of guard.Notice. A notice is its time, its expiry, five more numbers and a name.
 -- KEYS[1] is a hash of them by name. KEYS[2] has the names in the order of posting, and KEYS[3] by expiry.
--- Posts ARGV[2], and keeps the ARGV[5] that last longest. Returns the time, a
+-- Posts ARGV[2], and keeps the latest ARGV[5]. Returns the time, a
 -- cursor, and up to ARGV[4] of those posted after the cursor ARGV[3].
 local SIZE, NAME = 72, 16
 local call, notices, order, expiries = redis.call, KEYS[1], KEYS[2], KEYS[3]
@@ -24,20 +24,23 @@ if posted ~= '' then
       place = place + 1
       call('HSET', notices, name, notice)
       call('ZADD', order, place, name)
-      call('ZADD', expiries, expiry, name)
+      call('ZADD', expiries, 'GT', expiry, name) -- nodes may still hold the old one
     end
   end
   local keep = math.ceil(highest(expiries) / 1e6) + 1
   for _, key in ipairs(KEYS) do call('EXPIREAT', key, keep) end
 end
 
-local surplus = math.max(call('ZCOUNT', expiries, '-inf', now), call('ZCARD', expiries) - ARGV[5])
-if surplus > 0 then
-  local names = call('ZRANGE', expiries, '0', math.min(surplus, 2 * ARGV[4]) - 1)
+local function drop(names)
+  if not names[1] then return end
   call('HDEL', notices, unpack(names))
   call('ZREM', order, unpack(names))
   call('ZREM', expiries, unpack(names))
 end
+
+drop(call('ZRANGEBYSCORE', expiries, '-inf', now, 'LIMIT', '0', 2 * ARGV[4]))
+-- The oldest go, however long they last, so that every node has the time to read each notice.
+if posted ~= '' then drop(call('ZRANGE', order, '0', -1 - ARGV[5])) end
 
 local names, found = call('ZRANGEBYSCORE', order, '(' .. cursor, '+inf', 'LIMIT', '0', ARGV[4]), {}
 if names[1] then
