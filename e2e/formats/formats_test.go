@@ -172,6 +172,21 @@ func TestStoredDataOpens(t *testing.T) {
 	}
 }
 
+// A node that has met no key can know of the ban only from the board of spent keys.
+func TestStoredBoardIsRead(t *testing.T) {
+	for _, release := range must(os.ReadDir("testdata")) {
+		dir, r := filepath.Join("testdata", release.Name()), &run{T: t}
+		r.at(15 * time.Minute)
+		s, server := loadRedis(t, "redis-server", string(must(os.ReadFile(filepath.Join(dir, "keys")))), r.now)
+		r.start(dir, s)
+		server.Kill()
+		d := must(r.Check(t.Context(), weir.Request{Action: "login", Attributes: weir.Attrs("user", "ann")}))
+		if d.Reason != weir.Banned || d.RetryAfter != 45*time.Minute || !d.Degraded {
+			t.Errorf("%s: got %s for %s (degraded: %t), want a ban for 45m", release.Name(), d.Reason, d.RetryAfter, d.Degraded)
+		}
+	}
+}
+
 func writeFixture(t *testing.T, dir, file string, open opener) {
 	r := &run{T: t}
 	r.at(-time.Hour)

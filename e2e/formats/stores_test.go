@@ -37,21 +37,26 @@ func openMemory(t *testing.T, saved string, clock func() quota.Time) (store.Stor
 // words between tabs. DUMP's format would tie them to one server's version.
 func openRedis(program string) opener {
 	return func(t *testing.T, saved string, clock func() quota.Time) (store.Store, func() string) {
-		server := redistest.Single(t, redistest.Options{Program: program})
-		for line := range strings.Lines(saved) {
-			var command []string
-			for word := range strings.SplitSeq(strings.TrimSpace(line), "\t") {
-				command = append(command, must(strconv.Unquote(word)))
-			}
-			server.Do(command...)
-		}
-		s := must(redis.Open(server.URL(), redis.Options{Clock: clock, Timeout: testbed.Patience}))
-		t.Cleanup(func() { _ = s.Close() })
+		s, server := loadRedis(t, program, saved, clock)
 		return s, func() string {
 			check(s.Close())
 			return dump(t, server)
 		}
 	}
+}
+
+func loadRedis(t *testing.T, program, saved string, clock func() quota.Time) (*redis.Store, *redistest.Server) {
+	server := redistest.Single(t, redistest.Options{Program: program})
+	for line := range strings.Lines(saved) {
+		var command []string
+		for word := range strings.SplitSeq(strings.TrimSpace(line), "\t") {
+			command = append(command, must(strconv.Unquote(word)))
+		}
+		server.Do(command...)
+	}
+	s := must(redis.Open(server.URL(), redis.Options{Clock: clock, Timeout: testbed.Patience}))
+	t.Cleanup(func() { _ = s.Close() })
+	return s, server
 }
 
 func dump(t *testing.T, server *redistest.Server) string {
