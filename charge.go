@@ -17,7 +17,7 @@ const maxCarry, maxCarryPeriod = 8, time.Minute
 // Charge counts n requests like req that were admitted elsewhere, and judges nothing.
 // Each limit on a rate that they meet is charged their cost, even past the limit, and
 // what a fixed window of up to a minute has no room for is taken from the next. A rule
-// in shadow is charged only if that fits. An error wraps ErrInvalid.
+// in shadow is charged as far as it has room. An error wraps ErrInvalid.
 func (e *Engine) Charge(ctx context.Context, req Request, n int64) error {
 	if n < 0 || req.Peek || req.Settle || slices.ContainsFunc(req.Costs, func(c Cost) bool { return c.Refund }) {
 		return fmt.Errorf("%w: Charge takes no Peek, Settle, Refund or negative number", ErrInvalid)
@@ -36,29 +36,36 @@ func (e *Engine) Charge(ctx context.Context, req Request, n int64) error {
 		for j := range m.limits {
 			op := d.addOp(m, &m.limits[j], store.Force)
 			if op.Veto = 0; !m.enforcing {
-				op.Kind, op.Cost = store.Charge, min(op.Cost, op.Quota.Capacity())
+				op.Kind = store.Charge
 			}
 		}
 	}
 	ops := w.ops
 	for round := 0; len(ops) > 0 && round <= maxCarry; round++ {
 		e.apply(ctx, ops)
-		ops = carry(ops)
+		ops = unsettled(ops)
 	}
 	return nil
 }
 
-// carry books what the applied ops put past a fixed window's limit for the window after.
-// The other algorithms remember an excess by themselves.
-func carry(ops []store.Op) []store.Op {
-	ops = slices.DeleteFunc(ops, func(op store.Op) bool {
-		q := op.Quota
-		short := q.Algorithm == quota.FixedWindow && q.Period <= maxCarryPeriod
-		return op.Kind != store.Force || op.Degraded || !short || q.Limit == 0 || op.State.Used <= q.Limit
-	})
-	for i := range ops {
-		op := &ops[i]
-		op.Cost, op.At, op.Result = min(op.Cost, op.State.Used-op.Quota.Limit), op.State.Time, store.Result{}
+// unsettled turns ops that have been carried out into those that must follow them.
+func unsettled(ops []store.Op) []store.Op {
+	next := ops[:0]
+	for _, op := range ops {
+		switch q := op.Quota; {
+		case op.Degraded:
+			continue
+		case op.Kind == store.Charge && !op.Fits:
+			op.Cost = min(op.Cost, q.Remaining(op.State, op.Now))
+		case op.Kind == store.Force && q.Algorithm == quota.FixedWindow && q.Period <= maxCarryPeriod && q.Limit > 0:
+			// The other algorithms remember an excess by themselves.
+			op.Cost, op.At = min(op.Cost, op.State.Used-q.Limit), op.State.Time
+		default:
+			continue
+		}
+		if op.Result = (store.Result{}); op.Cost > 0 {
+			next = append(next, op)
+		}
 	}
-	return ops
+	return next
 }

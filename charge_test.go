@@ -60,3 +60,11 @@ func TestChargeKeepsToTheRulesPosture(t *testing.T) {
 	equal(t, "operations", len(s.seen), 1)
 	equal(t, "posture", s.seen[0], store.Deny)
 }
+
+func TestChargeFillsAShadowRuleAndNoMore(t *testing.T) {
+	r := newRig(t, "rules: [{name: a, limit: 10/1h, mode: shadow}]")
+	for _, want := range []int64{7, 10, 10} {
+		r.charge(7, "")
+		equal(t, "used", r.do(weir.Request{Peek: true}).Rules[0].Used, want)
+	}
+}
