@@ -90,6 +90,7 @@ func TestPartialRecordsAddUp(t *testing.T) {
 	s, dir, now := driven(t)
 	log := &quota.Quota{Limit: 300, Period: 8 * time.Second, Algorithm: quota.SlidingLog}
 	slots := &quota.Quota{Limit: 40, Period: 8 * time.Second, Algorithm: quota.Leases}
+	distinct := &quota.Quota{Limit: 200, Period: 6 * time.Second}
 	random, state, receipts := rand.New(rand.NewPCG(9, 10)), readState(dir), []quota.Time{0}
 	for round := range 150 {
 		calls, gap := random.IntN(12), second/15
@@ -100,12 +101,19 @@ func TestPartialRecordsAddUp(t *testing.T) {
 			*now += random.Int64N(gap)
 			kind := []store.Kind{store.Acquire, store.Queue, store.Queue, store.Queue, store.Renew, store.Release}[random.IntN(6)]
 			onMember(s, kind, slots, 0, random.IntN(300))
+			onMember(s, store.Acquire, distinct, 0, random.IntN(300))
 			op := opOn(log, 0, 1+random.Int64N(2))
 			if random.IntN(5) == 0 {
 				op.Kind, op.At = store.Refund, receipts[len(receipts)-1-random.IntN(min(len(receipts), 100))]
 			}
 			s.One(&op)
 			receipts = append(receipts, op.State.Time)
+		}
+		if round%40 == 35 { // and the key comes back before the next save
+			do(s, store.Reset, log, 0, 0)
+			do(s, store.Reset, distinct, 0, 0)
+			do(s, store.Charge, log, 0, 1)
+			onMember(s, store.Acquire, distinct, 0, 0)
 		}
 		if round%50 == 49 {
 			check(s.saver.rewrite(""))
@@ -116,7 +124,7 @@ func TestPartialRecordsAddUp(t *testing.T) {
 		again := newStore(Options{MaxBytes: MinMaxBytes, Clock: s.clock.custom})
 		again.saver = s.saver // to hash as the file does
 		expect(t, "damage", must(again.load(bytes.NewReader(state), int64(len(state)))).damage, "")
-		for _, q := range []*quota.Quota{log, slots} {
+		for _, q := range []*quota.Quota{log, slots, distinct} {
 			if got, want := liveOf(again, q, *now), liveOf(s, q, *now); !slices.Equal(got, want) {
 				t.Fatalf("round %d: %s holds %v, want %v", round, q.Algorithm, got, want)
 			}
