@@ -99,7 +99,7 @@ func (m *match) appendOffence(holds []hold) []hold {
 		}
 	}
 	return append(holds, hold{
-		kind: offenceHold, terms: &r.terms, shadow: !m.enforcing, tally: r.ban.offences, quota: allowed, key: m.key, cost: 1,
+		kind: offenceHold, terms: m.terms(), shadow: !m.enforcing, tally: r.ban.offences, quota: allowed, key: m.key, cost: 1,
 		sentence: &sentence{tally: r.ban.term.tally, quota: &r.Ban.Term, key: r.describeKey(m.key)},
 	})
 }

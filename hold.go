@@ -173,7 +173,7 @@ func (w *workspace) started(req *Request) bool {
 
 func (m *match) hold(op *store.Op) hold {
 	h := hold{
-		posture: op.Posture, counting: op.Counting, shadow: !m.enforcing, onNode: op.Degraded, terms: &m.rule.terms,
+		posture: op.Posture, counting: op.Counting, shadow: !m.enforcing, onNode: op.Degraded, terms: m.terms(),
 		tally: op.Tally, quota: op.Quota, key: op.Key, member: op.Member, cost: op.Cost, receipt: op.State.Time,
 	}
 	if op.Kind.OnSet() {

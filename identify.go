@@ -1,6 +1,7 @@
 package weir
 
 import (
+	"cmp"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -55,6 +56,12 @@ func (id *identity) observe(p *plan, req *Request) error {
 			return err
 		}
 	}
+	// Only now, so that a path which a variant hides is not taken apart.
+	if id.target != "" {
+		if err := id.set(p, policy.SlotPath, id.target); err != nil {
+			return err
+		}
+	}
 	if req.HTTP == nil && len(id.lent) == 0 && !p.readsQuery {
 		return nil
 	}
@@ -79,12 +86,11 @@ func (id *identity) accept(p *plan, attributes []Attribute) error {
 	}
 	for i := range attributes {
 		a := &attributes[i]
-		if slot, declared := p.slotOf(a.Name); declared {
+		if slot, declared := p.slotOf(a.Name); declared && slot == policy.SlotPath {
+			id.target = cmp.Or(a.Value, id.target)
+		} else if declared {
 			if err := id.offer(p, slot, a.Value); err != nil {
 				return err
-			}
-			if slot == policy.SlotPath {
-				id.target = a.Value
 			}
 		} else if header := p.headerNames[a.Name]; header != "" {
 			id.lent = append(id.lent, Attribute{header, a.Value})

@@ -1,8 +1,6 @@
 package weir
 
 import (
-	"bytes"
-	"cmp"
 	"fmt"
 	"math"
 	"slices"
@@ -33,8 +31,7 @@ type match struct {
 	fellBack bool
 	// doubtful says that a condition failed, so the rule may not apply, or not be enforcing.
 	doubtful bool
-	// partial says that the rule does not apply alike under every reading of the request.
-	partial bool
+	merging
 	// first and end bound the match's operations and outcomes.
 	first, end int
 }
@@ -75,11 +72,6 @@ func (w *workspace) match(req *Request) error {
 	if err == nil && (w.ambiguousPath() || len(req.Also) > 0) {
 		err = w.matchOtherReadings(req, rules)
 	}
-	for i := range w.matches {
-		if m := &w.matches[i]; m.enforcing && m.displaces() {
-			w.eachReplaced(m, func(other *match) { other.standing = replaced })
-		}
-	}
 	// Only now, so that a muted rule has still taken the traffic from those it replaces.
 	for i := 0; w.plan.muting && i < len(w.matches); i++ {
 		m := &w.matches[i]
@@ -110,6 +102,11 @@ func (w *workspace) matchReading(req *Request, how reading, rules *policy.RuleSe
 	}
 	if len(p.banningEverywhere) > 0 {
 		w.mergeMatches()
+	}
+	for i := range w.matches {
+		if m := &w.matches[i]; m.enforcing && m.displaces() {
+			w.eachReplaced(m, func(other *match) { other.standing = replaced })
+		}
 	}
 	return nil
 }
@@ -261,35 +258,10 @@ func stricter(limits, others []limit) []limit {
 	return limits
 }
 
-// mergeMatches puts matches in file order, one for each tally.
-func (w *workspace) mergeMatches() {
-	slices.SortFunc(w.matches, func(a, b match) int {
-		return cmp.Or(cmp.Compare(a.rule.Number, b.rule.Number), cmp.Compare(a.standing, b.standing), bytes.Compare(a.key, b.key),
-			bytes.Compare(a.member, b.member))
-	})
-	merged := w.matches[:0]
-	var member []byte
-	for _, m := range w.matches {
-		if n := len(merged) - 1; n >= 0 && merged[n].rule == m.rule && merged[n].standing == m.standing && bytes.Equal(merged[n].key, m.key) {
-			same := &merged[n]
-			same.override, same.limits = max(same.override, m.override), stricter(same.limits, m.limits)
-			same.cost, same.fellBack = max(same.cost, m.cost), same.fellBack || m.fellBack
-			if !bytes.Equal(m.member, member) { // A tally is charged once, so several values count as a new one.
-				same.member = slices.Concat(same.member, m.member)
-			}
-			same.enforcing, same.doubtful = same.enforcing || m.enforcing, same.doubtful && m.doubtful
-		} else {
-			merged = append(merged, m)
-		}
-		member = m.member
-	}
-	w.matches = merged
-}
-
 // displaces reports whether m takes over from other rules where it is enforcing.
 // One that is itself replaced still does, so that chains work in any order.
 func (m *match) displaces() bool {
-	return len(m.rule.Replaces) > 0 && m.inPlay() && !m.doubtful && !m.partial
+	return len(m.rule.Replaces) > 0 && m.inPlay() && !m.doubtful
 }
 
 func (m *match) inPlay() bool { return m.standing != skipped && m.standing != watched }

@@ -1,11 +1,10 @@
 package weir
 
 import (
-	"cmp"
 	"iter"
-	"slices"
 	"unsafe"
 
+	"github.com/weir/weir/internal/cond"
 	"github.com/weir/weir/internal/normal"
 	"github.com/weir/weir/policy"
 )
@@ -95,48 +94,51 @@ func (id *identity) readings(req *Request) iter.Seq[reading] {
 	}
 }
 
-// matchOtherReadings follows the usual reading, and takes the stricter side: any reading blocks
-// the request, it is exempt only if all are, and it meets the rules of each at their lowest limits.
+// matchOtherReadings follows the usual reading, and takes the stricter side: any reading blocks the
+// request, it is exempt only if all are, and it is charged to the tallies of each at their lowest limits.
 func (w *workspace) matchOtherReadings(req *Request, rules *policy.RuleSet) error {
-	all, decisive, judged := w.matches, w.filter, 0
+	all, decisive := w.matches[:0], w.filter
+	var readings int32
 	for r := range w.readings(req) {
-		if r != (reading{}) {
+		if readings++; r != (reading{}) {
 			w.filter, w.matches = nil, all[len(all):]
 			if err := w.matchReading(req, r, rules); err != nil {
 				return err
 			}
-			all = append(all, w.matches...)
 		}
-		if severity(w.filter) > severity(decisive) {
+		w.prepareMerge()
+		if all = append(all, w.matches...); severity(w.filter) > severity(decisive) {
 			decisive = w.filter
 		}
-		if w.filter == nil {
-			judged++
-		}
 	}
-	markPartial(all, judged)
 	w.filter, w.matches = decisive, all
 	w.mergeMatches()
+	if int(readings) == 1+len(req.Also) {
+		readings = 1 // The request does have each repeated value, whereas only one path is the server's.
+	}
+	w.markPartial(readings)
 	return w.identify(w.plan, req, reading{}) // The decision shows the usual reading.
 }
 
-// markPartial keeps a rule from replacing others unless it would under each of that many readings, in one mode.
-func markPartial(matches []match, readings int) {
-	slices.SortFunc(matches, func(a, b match) int { return cmp.Compare(a.rule.Number, b.rule.Number) })
-	for len(matches) > 0 {
-		end, displacing, enforcing := 0, 0, 0
-		for ; end < len(matches) && matches[end].rule == matches[0].rule; end++ {
-			if m := &matches[end]; m.displaces() {
-				if displacing++; m.enforcing {
-					enforcing++
-				}
+// holdsOnEveryPath reports whether x, which holds in the frame, does so however its path is read.
+func (id *identity) holdsOnEveryPath(p *plan, x *cond.Expr) bool {
+	if !id.ambiguousPath() {
+		return true
+	}
+	f := new(cond.Frame)
+	f.Reset(p.Env)
+	f.Addr = id.frame.Addr
+	copy(f.Values, id.frame.Values)
+	for _, path := range append([]string{f.Values[policy.SlotPath]}, id.divided.others[:id.otherPaths]...) {
+		for _, lower := range [...]string{"", normal.Lower(path)} {
+			f.Values[policy.SlotPath] = path
+			f.IgnoreCase(lower)
+			if holds, _ := x.Eval(f); !holds {
+				return false
 			}
 		}
-		for i := 0; i < end && (displacing < readings || 0 < enforcing && enforcing < readings); i++ {
-			matches[i].partial = true
-		}
-		matches = matches[end:]
 	}
+	return true
 }
 
 func severity(f *filter) int {

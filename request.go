@@ -41,7 +41,7 @@ type Request struct {
 	// Also holds further values for attributes that the request has more than
 	// once. Each element is laid over Attributes and judged as well; a tally is
 	// still charged once. No value lends its favour to another: any of them blocks the
-	// request, and an exemption, higher limit or replacement has to hold for all.
+	// request, and an exemption or higher limit has to hold for all.
 	Also [][]Attribute
 	// Peek asks for the verdict without spending anything.
 	Peek bool

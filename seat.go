@@ -85,14 +85,14 @@ func (d *Decision) TakeSeat(ctx context.Context) (seats.Seat, error) {
 	return seat, err
 }
 
-// findLevel passes over a level whose condition fails, and over an exempt one for a path that can be read in several ways.
+// findLevel passes over a level whose condition fails, and over an exempt one that only some readings of the path meet.
 func (w *workspace) findLevel() level {
 	if w.otherCase { // or /REPORTS would slip out of the level for /reports
 		w.frame.IgnoreCase(w.pathKey)
 	}
 	last := len(w.plan.levels) - 1
 	for _, l := range w.plan.levels[:last] {
-		if holds, _ := w.eval(l.When, l.counters); holds && (!l.Exempt || !w.ambiguousPath()) {
+		if holds, _ := w.eval(l.When, l.counters); holds && (!l.Exempt || w.holdsOnEveryPath(w.plan, l.When)) {
 			return l
 		}
 	}

@@ -73,7 +73,7 @@ func (w *workspace) tie(g shadowGroup, flag store.Flags) {
 	}
 	if g.displaces {
 		w.eachReplaced(g.match, func(other *match) {
-			for j := other.first; j < other.end; j++ {
+			for j := other.first; j < other.end && other.yields(g.match.rule); j++ {
 				if w.ops[j].Kind != store.Queue { // or a request in line would be charged each time it asks
 					w.ops[j].Veto &^= flag
 				}

@@ -39,7 +39,8 @@ func (f *Frame) Reset(e *Env) {
 	f.request++
 }
 
-// IgnoreCase makes the tests of the path ignore letter case, until Reset. Lower is the path in lower case.
+// IgnoreCase makes the tests of the path ignore letter case, until Reset. Lower is the path
+// in lower case, or "" to heed case again. Either way the facts are forgotten.
 func (f *Frame) IgnoreCase(lower string) {
 	f.lowerPath = lower
 	f.request++
