@@ -91,6 +91,8 @@ func TestWhichThrottlesCount(t *testing.T) {
 		"GET /-/collector/i?aid=1":                             {"product_analytics_collector", "product_analytics_collector"},
 		"POST /api/v4/mcp":                                     {"*api", "*api *mcp"},
 		"GET /users/sign_in":                                   {"*web", "*web"},
+		"POST /UsersGuide/p.git/git-upload-pack":               {"*git_http", "*git_http"},
+		"GET /acme/OAuth/-/issues":                             {"*web", "*web"},
 		"POST /users/sign_in":                                  {"*web *protected_paths", "*web *protected_paths_web"},
 		"POST /api/v4/session.json":                            {"*api *protected_paths", "*api *protected_paths_api"},
 		"GET /secret":                                          {"*web *get_protected_paths", "*web *get_protected_paths_web"},

@@ -10,6 +10,7 @@
 # for every request, and two values that the client chooses.
 
 headers: gitlab
+case_sensitive_paths: true   # as in Rails: /UsersGuide is a group, and no protected path
 
 attributes:
   # The application gives these, once it has authenticated the request.
