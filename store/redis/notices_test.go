@@ -2,10 +2,12 @@ package redis
 
 import (
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
 	"github.com/weir/weir/internal/redistest"
+	"github.com/weir/weir/internal/testbed"
 	"github.com/weir/weir/quota"
 	"github.com/weir/weir/store/internal/guard"
 )
@@ -106,4 +108,22 @@ func TestDeniedBoardIsNoTroubleWithTheServer(t *testing.T) {
 	if troubled := b.troubled.Load() != before; err == nil || troubled {
 		t.Errorf("error: %v, troubled: %t", err, troubled)
 	}
+}
+
+func TestBoardMovesWithItsSlot(t *testing.T) {
+	t.Parallel()
+	cluster := redistest.Cluster(t, redistest.Options{})
+	b := openBare(t, cluster.URL(), Options{})
+	ban := guard.Notice{Until: time.Now().Add(time.Hour).UnixMicro(), Used: 1}
+	reads := func(posted ...guard.Notice) func() bool {
+		return func() bool {
+			reading, err := b.Post(t.Context(), posted, 0)
+			return err == nil && slices.Equal(reading.Notices, []guard.Notice{ban})
+		}
+	}
+	testbed.Eventually(t, "a notice", reads(ban))
+	slot := slotOf(strings.Trim(tags()[slotOf("spent")%tagCount], "{}"))
+	from := slices.IndexFunc(cluster.Shards, func(s *redistest.Shard) bool { return slices.Contains(s.Slots(), slot) })
+	cluster.MoveSlot(slot, cluster.Shards[from], cluster.Shards[(from+1)%len(cluster.Shards)], nil)
+	testbed.Eventually(t, "the notice on its new shard", reads())
 }

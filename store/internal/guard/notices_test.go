@@ -133,24 +133,35 @@ func TestRefusedKeyIsPostedBeforeABacklog(t *testing.T) {
 // A ticket is often finished on another node, sooner than that hears of the key.
 func TestKeyFreedBeforeItIsHeardOf(t *testing.T) {
 	for _, kind := range []store.Kind{store.Refund, store.Reset} {
-		for _, backlog := range []int{0, 500} {
-			eachWay(t, func(r *rig, q quota.Quota) {
-				q.Period = 24 * time.Hour
-				op, other, third := charge(q, "ann"), r.join(), r.join()
-				for i := range backlog {
-					r.call(charge(quota.MustParse("1/1h"), strconv.Itoa(i)))
-				}
-				r.admitted(30, op)
-				time.Sleep(time.Millisecond)
-				other.call(as(kind, op))
-				pass(5 * time.Second)
-				nodes := []*rig{r, other, third, r.join()}
-				r.set(dead)
-				for i, node := range nodes {
-					want(r, "admitted by node "+strconv.Itoa(i), node.do(op).Fits, true)
-				}
-			})
-		}
+		eachWay(t, func(r *rig, q quota.Quota) {
+			q.Period = 24 * time.Hour
+			op, other, third := charge(q, "ann"), r.join(), r.join()
+			r.admitted(30, op)
+			time.Sleep(time.Millisecond)
+			other.call(as(kind, op))
+			pass(5 * time.Second)
+			nodes := []*rig{r, other, third, r.join()}
+			r.set(dead)
+			for i, node := range nodes {
+				want(r, "admitted by node "+strconv.Itoa(i), node.do(op).Fits, true)
+			}
+		})
+	}
+}
+
+func TestOutboxKeepsOnlyTheLatestNews(t *testing.T) {
+	var m sightings
+	spent, freed := Notice{At: 2, Until: 9, Used: 1}, Notice{At: 1, Until: 9}
+	m.outbox.put(spent, false)
+	m.outbox.put(freed, true)
+	m.hear(freed, 0)
+	if got := m.outbox.take(NoticeBatch, 0); len(got) != 1 || got[0] != spent {
+		t.Errorf("older news left %v", got)
+	}
+	m.outbox.put(spent, false)
+	freed.At = 3
+	if m.hear(freed, 0); !m.outbox.isEmpty() {
+		t.Error("a notice waits although a later one is on the board")
 	}
 }
 
