@@ -6,7 +6,6 @@ package http_test
 import (
 	"bytes"
 	"fmt"
-	"maps"
 	"net"
 	"os"
 	"path/filepath"
@@ -29,8 +28,7 @@ const (
 
 func clientIP(n int) string { return fmt.Sprintf("11.%d.%d.%d", n>>16, n>>8&255, n&255) }
 
-// BenchmarkDoors drives the weir program over loopback. All sides get the same bytes.
-// The floor is net/http as it comes; the tuned floor shows how much Weir owes to package socket.
+// BenchmarkDoors drives the weir program over loopback. Both sides get the same bytes.
 func BenchmarkDoors(b *testing.B) {
 	weir, floor := child.Build(b, "../..", "./cmd/weir"), child.Build(b, "..", "./http/floor")
 	policy := filepath.Join(b.TempDir(), "weir.yaml")
@@ -45,29 +43,23 @@ func BenchmarkDoors(b *testing.B) {
 		s.process = child.Start(b, s.addr, nil, append(command, addressFlag, s.addr)...)
 		return s
 	}
-	floors := func(b *testing.B, args ...string) map[string]*server {
-		return map[string]*server{
-			"floor":       start(b, "--listen", append([]string{floor}, args...)...),
-			"tuned-floor": start(b, "--listen", append([]string{floor, "--tuned"}, args...)...),
-		}
-	}
 	const browser = "Host: shop.test\r\nUser-Agent: Mozilla/5.0\r\nAccept: */*\r\nAccept-Encoding: gzip\r\n"
 
 	b.Run("forward-auth", func(b *testing.B) {
-		compare(b, start(b, "--http", weir, "serve"), floors(b), func(ip string) string {
+		compare(b, start(b, "--http", weir, "serve"), start(b, "--listen", floor), func(ip string) string {
 			return "GET /v1/auth HTTP/1.1\r\n" + browser + "X-Forwarded-Method: GET\r\nX-Forwarded-Proto: https\r\n" +
 				"X-Forwarded-Host: shop.test\r\nX-Forwarded-Uri: /api/items?page=2\r\nX-Forwarded-For: " + ip + "\r\n\r\n"
 		})
 	})
 	b.Run("check", func(b *testing.B) {
-		compare(b, start(b, "--http", weir, "serve"), floors(b), func(ip string) string {
+		compare(b, start(b, "--http", weir, "serve"), start(b, "--listen", floor), func(ip string) string {
 			body := `{"attributes":{"method":"GET","path":"/api/items","ip":"` + ip + `"}}`
 			return fmt.Sprintf("POST /v1/check HTTP/1.1\r\nHost: weir\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n%s", len(body), body)
 		})
 	})
 	b.Run("proxy", func(b *testing.B) {
 		app := start(b, "--listen", floor).addr
-		compare(b, start(b, "--listen", weir, "proxy", "--upstream", "http://"+app), floors(b, "--upstream", app), func(ip string) string {
+		compare(b, start(b, "--listen", weir, "proxy", "--upstream", "http://"+app), start(b, "--listen", floor, "--upstream", app), func(ip string) string {
 			return "GET /api/items?page=2 HTTP/1.1\r\n" + browser + "X-Forwarded-For: " + ip + "\r\n\r\n"
 		})
 	})
@@ -83,12 +75,12 @@ type server struct {
 }
 
 // compare gives each server a round in every iteration, in turns, and reports medians.
-func compare(b *testing.B, ours *server, floors map[string]*server, request func(ip string) string) {
+func compare(b *testing.B, ours, floor *server, request func(ip string) string) {
 	requests := make([][]byte, clients)
 	for i := range requests {
 		requests[i] = []byte(request(clientIP(i)))
 	}
-	servers := slices.AppendSeq([]*server{ours}, maps.Values(floors))
+	servers := []*server{ours, floor}
 	for _, s := range servers {
 		for range connections {
 			conn, err := net.Dial("tcp", s.addr)
@@ -105,16 +97,14 @@ func compare(b *testing.B, ours *server, floors map[string]*server, request func
 		for _, s := range servers {
 			s.round(b, requests)
 		}
-		servers = append(servers[1:], servers[0])
+		slices.Reverse(servers)
 	}
 	b.ReportMetric(0, "ns/op")
 	b.ReportMetric(median(ours.rates), "weir-calls/s")
+	b.ReportMetric(median(floor.rates), "floor-calls/s")
+	b.ReportMetric(100*medianRatio(ours.rates, floor.rates), "%-of-floor")
 	b.ReportMetric(median(ours.cpus), "weir-cpu-µs")
-	for name, floor := range floors {
-		b.ReportMetric(median(floor.rates), name+"-calls/s")
-		b.ReportMetric(100*medianRatio(ours.rates, floor.rates), "%-of-"+name)
-		b.ReportMetric(median(floor.cpus), name+"-cpu-µs")
-	}
+	b.ReportMetric(median(floor.cpus), "floor-cpu-µs")
 }
 
 func (s *server) round(b *testing.B, requests [][]byte) {

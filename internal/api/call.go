@@ -105,9 +105,7 @@ func Fail(w http.ResponseWriter, status int, message string) {
 var jsonType = []string{"application/json"}
 
 func send(w http.ResponseWriter, status int, body []byte) {
-	header := w.Header()
-	// Nothing caches these replies, and a Date is slow to write.
-	header["Content-Type"], header["Date"] = jsonType, nil
+	w.Header()["Content-Type"] = jsonType
 	w.WriteHeader(status)
 	_, _ = w.Write(body) // A client that has gone cannot be told.
 }

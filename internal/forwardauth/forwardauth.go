@@ -75,15 +75,12 @@ func (d *door) handler(refuse func(problem.Problem, http.ResponseWriter)) http.H
 			refuse(problem.Unjudged(err, &c.raw), w)
 			return
 		}
-		header := w.Header()
-		c.decision.SetHeaders(header)
+		c.decision.SetHeaders(w.Header())
 		switch {
 		case !c.decision.Allowed:
 			refuse(problem.Refusal(&c.decision), w)
 		case hold(w, r, &c.decision) != nil:
 			refuse(problem.New(http.StatusTooManyRequests, "The proxy hung up while this request was being held."), w)
-		default:
-			header["Date"] = nil // No client sees this reply.
 		}
 	}
 }

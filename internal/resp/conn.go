@@ -14,8 +14,6 @@ import (
 	"time"
 
 	"github.com/tidwall/redcon"
-
-	"github.com/weir/weir/internal/socket"
 )
 
 const (
@@ -32,8 +30,6 @@ const (
 	// linger is how long a closing connection's input is discarded. Closing with
 	// input unread resets the connection, which can destroy the last replies.
 	linger = 200 * time.Millisecond
-	// spell is how long converse lasts. A client that pauses for less is busy.
-	spell = 100 * time.Millisecond
 )
 
 var (
@@ -76,10 +72,7 @@ func (c *conn) serve(plain net.Conn) {
 
 	c.in = make([]byte, 0, firstBuffer)
 	for !c.done {
-		start := time.Now()
-		if c.step(); !c.done && c.due.IsZero() && time.Since(start) < spell {
-			c.converse()
-		}
+		c.step()
 	}
 	if c.send(false); !c.outbox.wait() {
 		return
@@ -107,21 +100,6 @@ func (c *conn) step() {
 	default:
 		c.hangUp(fmt.Sprintf("ERR timed out after %s, waiting for AUTH or the rest of a command", c.server.Timeout))
 	}
-}
-
-// converse serves a busy client for one spell, at fewer system calls than step makes.
-func (c *conn) converse() {
-	follower, ok := c.socket.(socket.Conn)
-	if !ok {
-		return
-	}
-	room := c.in[:cap(c.in)]
-	_ = c.socket.SetReadDeadline(time.Now().Add(spell))
-	follower.Follow(room, func(n int) bool {
-		c.receive(n)
-		return !c.done && len(c.in) == 0 && cap(c.in) == len(room)
-	})
-	_ = c.socket.SetReadDeadline(c.due)
 }
 
 // receive takes in n bytes that have been read into the room in c.in.

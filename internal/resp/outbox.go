@@ -5,8 +5,6 @@ import (
 	"slices"
 	"sync"
 	"time"
-
-	"github.com/weir/weir/internal/socket"
 )
 
 // outbox writes a connection's replies in order. Most clients send a whole
@@ -34,11 +32,8 @@ func (o *outbox) send(text []byte, background bool) bool {
 	for o.busy && len(o.backlog) > maxBacklog {
 		o.changed.Wait()
 	}
-	if quick, ok := o.socket.(socket.Conn); ok && !o.busy && !o.broken {
-		text = text[quick.Offer(text):]
-	}
 	switch {
-	case o.broken || len(text) == 0:
+	case o.broken:
 	case o.busy:
 		o.backlog = append(o.backlog, text...)
 	case background:
@@ -65,7 +60,7 @@ func (o *outbox) drain() {
 	o.backlog, o.busy = nil, false
 	o.mu.Unlock()
 	if broken {
-		_ = o.socket.Close() // This ends a read that is waiting, and waits for it.
+		_ = o.socket.Close() // This ends a read that is waiting.
 	}
 }
 

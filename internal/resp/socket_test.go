@@ -7,11 +7,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/weir/weir/internal/socket"
 	"github.com/weir/weir/internal/testbed"
 )
 
-// These tests use real sockets, which take another path than pipes on Linux.
+// These tests use real sockets, for their buffers and half-closing.
 
 func dial(t *testing.T, address string) *client {
 	conn, err := new(net.Dialer).DialContext(t.Context(), "tcp", address)
@@ -25,7 +24,7 @@ func dial(t *testing.T, address string) *client {
 
 func listening(t *testing.T, o Options) (*rig, *client) {
 	r, l := newRig(t, false, o), testbed.Listen(t)
-	go func() { _ = r.Serve(socket.Listener(l)) }()
+	go func() { _ = r.Serve(l) }()
 	return r, dial(t, l.Addr().String())
 }
 

@@ -10,8 +10,6 @@ import (
 	"os"
 	"strings"
 	"syscall"
-
-	"github.com/weir/weir/internal/socket"
 )
 
 // door is one port and what answers on it.
@@ -60,7 +58,7 @@ func (d *door) listen(ctx context.Context) error {
 	case err != nil:
 		return fmt.Errorf("--%s %s: %w", d.name, d.address, err)
 	}
-	d.listener = socket.Listener(l)
+	d.listener = l
 	return nil
 }
 

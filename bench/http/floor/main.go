@@ -5,19 +5,16 @@ package main
 import (
 	"flag"
 	"log"
-	"net"
 	"net/http"
 	"net/http/httputil"
 	"net/url"
 
 	"github.com/weir/weir/internal/gctune"
-	"github.com/weir/weir/internal/socket"
 )
 
 func main() {
 	listen := flag.String("listen", "127.0.0.1:8000", "address to listen on")
 	upstream := flag.String("upstream", "", "address to pass requests on to")
-	tuned := flag.Bool("tuned", false, "have Weir's cheaper connections too")
 	flag.Parse()
 	gctune.Start()
 	var handler http.Handler = http.HandlerFunc(func(http.ResponseWriter, *http.Request) {})
@@ -27,12 +24,5 @@ func main() {
 		proxy.Transport = &http.Transport{MaxIdleConnsPerHost: 1024}
 		handler = proxy
 	}
-	l, err := net.Listen("tcp", *listen)
-	if err != nil {
-		log.Fatal(err)
-	}
-	if *tuned {
-		l = socket.Listener(l)
-	}
-	log.Fatal(http.Serve(l, handler))
+	log.Fatal(http.ListenAndServe(*listen, handler))
 }

@@ -13,7 +13,6 @@ import (
 
 	"github.com/weir/weir/internal/envoy"
 	"github.com/weir/weir/internal/gctune"
-	"github.com/weir/weir/internal/socket"
 )
 
 type service struct{}
@@ -32,5 +31,5 @@ func main() {
 	gctune.Start()
 	server := grpc.NewServer(envoy.Tuning()...)
 	rlsv3.RegisterRateLimitServiceServer(server, service{})
-	log.Fatal(server.Serve(socket.Listener(l)))
+	log.Fatal(server.Serve(l))
 }
