@@ -60,7 +60,10 @@ func compareTallies(a, b *match) int {
 
 // absorb takes the stricter side of two matches of one tally.
 func (m *match) absorb(other *match) {
-	m.override, m.limits = max(m.override, other.override), stricter(m.limits, other.limits)
+	if len(other.limits) > 0 && (len(m.limits) == 0 || other.limits[0].quota.Limit < m.limits[0].quota.Limit) {
+		m.override = other.override
+	}
+	m.limits = stricter(m.limits, other.limits)
 	m.cost, m.fellBack = max(m.cost, other.cost), m.fellBack || other.fellBack
 	m.enforcing, m.doubtful = m.enforcing || other.enforcing, m.doubtful && other.doubtful
 	m.readings += other.readings

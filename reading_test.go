@@ -114,3 +114,14 @@ func TestAnEmptyPathHidesNoQuery(t *testing.T) {
 	r := newRig(t, `{attributes: {key: {query: key}}, block: [{name: b, when: key == "bad"}]}`)
 	equal(t, "verdict", r.judged("path=/a?key=bad path="), "blocked")
 }
+
+func TestExplainNamesTheOverrideThatGivesTheLimit(t *testing.T) {
+	r := newRig(t, `rules: [{name: r, limit: 99/1m, overrides: [{when: path == "/slow", limit: 9}, {when: path == "/Slow" || path == "/bulk", limit: 999}]}]`)
+	const slow = `9/1m to everybody together, by the override path == "/slow"`
+	for path, want := range map[string]string{"/SLOW": slow, "/Slow": slow, "/BULK": "99/1m to everybody together"} {
+		x, err := r.Explain(t.Context(), request("path="+path))
+		if err != nil || !strings.HasSuffix(x.Steps[0].Why, "it allows "+want) {
+			t.Errorf("%s: %+v, %v; want %s", path, x, err, want)
+		}
+	}
+}
