@@ -177,3 +177,18 @@ func TestClientTakesNoBareWordForAHost(t *testing.T) {
 		t.Error(err)
 	}
 }
+
+func TestPrintedLimitCoversThePathsThatShareTheKey(t *testing.T) {
+	for setting, other := range map[string]int64{"": 3, "case_sensitive_paths: true\n": 1} {
+		text := setting + "rules:\n  - name: api\n    by: [path]\n    limit: 1/1h\n"
+		e := engineOf(t, text, nil)
+		printed := overrideYAML(weir.Control{Rule: "api", Key: weir.Attrs("path", "/a.b/é%2F"), Limit: "3", Reason: "r"}, e.Policy())
+		_, override, _ := strings.Cut(printed, "- name: \"api\"\n")
+		e = engineOf(t, text+override, nil)
+		for path, want := range map[string]int64{"/a.b/é%2F": 3, "/A.b/É%2F": other, "/axb/é%2F": 1, "/a.b/é%2Fc": 1} {
+			if d, err := e.Check(t.Context(), weir.Request{Attributes: weir.Attrs("path", path), Peek: true}); err != nil || d.Rules[0].Remaining != want {
+				t.Errorf("%s has %s, want %d, under:\n%s", path, d.AppendJSON(nil), want, printed)
+			}
+		}
+	}
+}

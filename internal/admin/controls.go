@@ -3,6 +3,7 @@ package admin
 import (
 	"fmt"
 	"net/netip"
+	"regexp"
 	"strconv"
 	"strings"
 	"time"
@@ -112,6 +113,8 @@ func overrideYAML(c weir.Control, p *policy.Policy) string {
 		test := a.Name + " == " + strconv.Quote(a.Value)
 		if ip, err := netip.ParseAddr(a.Value); err == nil && a.Name == "ip" && ip.Is6() {
 			test = fmt.Sprintf("ip.inRange(%q)", netip.PrefixFrom(ip, p.IPv6Prefix).Masked())
+		} else if a.Name == "path" && !p.CaseSensitivePaths { // The key has no letter case, and == raises a limit only for its own.
+			test = fmt.Sprintf("path.matches(%q)", "(?i)^"+regexp.QuoteMeta(a.Value)+"$")
 		}
 		if slot, ok := p.Slots[a.Name]; ok && p.Attributes[slot].Secret {
 			text += "# " + a.Name + " is secret, and was not kept: write its value in.\n"
