@@ -31,9 +31,9 @@ type knee struct {
 	last block
 	// trend averages the recent errors, and rate the throughput.
 	trend, rate float64
-	// slow counts the blocks in a row that were too slow, and anchor is the total before them.
-	slow   int
-	anchor float64
+	// slow counts the blocks in a row that were too slow. Anchor is the total before them, and worst their highest cost.
+	slow          int
+	anchor, worst float64
 	// edge, unless it is 0, is the total at which the server last turned work away.
 	edge float64
 	// resume is the total to go back to when, after nothing but overload, work succeeds again.
@@ -41,6 +41,7 @@ type knee struct {
 	// due counts down the blocks until the next probe, and checked is the total when it was set.
 	due, interval int
 	checked       float64
+	postponed     bool
 	probe         *probe
 }
 
@@ -130,18 +131,25 @@ func (k *knee) steer(b block) {
 	k.rate += (b.throughput() - k.rate) / 4
 	k.due--
 	if k.slow == 0 {
-		k.anchor = k.limit
+		k.anchor, k.worst = k.limit, 0
 	}
+	k.worst = max(k.worst, b.cost())
+	// Latency that has fallen nearly as far as the total was queuing, so a small error that remains needs no experiment.
+	helped := b.cost()/k.worst < math.Pow(k.limit/k.anchor, 0.75)
 	if k.slow++; err >= 0 {
 		k.slow = 0
 	}
 	if math.Abs(math.Log(k.limit/k.checked)) > 0.35 {
 		// A change in the work itself looks the same as one in capacity.
-		k.checked, k.due = k.limit, min(max(k.due, minInterval/2), minInterval)
+		// The probe waits for the change to settle, but only once, or a slow drift would put it off for ever.
+		if !k.postponed {
+			k.due = max(k.due, minInterval/2)
+		}
+		k.checked, k.due, k.postponed = k.limit, min(k.due, minInterval), true
 	}
 	factor := math.Exp(err / 8)
 	switch {
-	case k.slow >= 2 && k.limit < 0.8*k.anchor && (err < -trendLimit && k.slow >= 3 || err < -errorLimit || k.slow >= 8):
+	case k.slow >= 2 && k.limit < 0.8*k.anchor && (err < -trendLimit && k.slow >= 3 || err < -errorLimit || k.slow >= 8 && !helped):
 		// Cuts have not helped.
 		k.beginProbe(b.throughput(), true)
 		return
@@ -169,7 +177,7 @@ func (k *knee) move(to float64) {
 }
 
 func (k *knee) beginProbe(rate float64, doubt bool) {
-	k.probe, k.rate = &probe{doubt: doubt}, rate
+	k.probe, k.rate, k.postponed = &probe{doubt: doubt}, rate, false
 	k.set(k.limit / 2)
 }
 
@@ -183,8 +191,8 @@ func (k *knee) experiment(b block) {
 	switch {
 	case b.hopeless() && k.limit > k.lo:
 		k.beginProbe(b.throughput(), false)
-	case p.doubt && p.blocks == 1 && cost < 1.1*k.headroom()*k.base:
-		// There is less capacity, and the work is no slower.
+	case p.doubt && p.blocks == 1 && cost < 1.1*k.headroom()*k.base && (kept > 0.6 || cost < 1.2*k.base):
+		// There is less capacity, and the work is no slower. Had the cut halved throughput, all of this latency would be the work's own.
 		k.move(k.limit * min(math.Pow(k.headroom()*k.base/cost, 0.75), 2))
 		k.probe, k.trend, k.slow = nil, 0, 0
 	case k.limit > k.lo && kept > 0.8+0.15/float64(p.blocks*p.blocks):

@@ -156,6 +156,29 @@ func TestSimAdaptiveTotalFollowsTheServer(t *testing.T) {
 	}
 }
 
+// Even work stays a little too slow for many blocks after a cut, with no noise to end the run.
+func TestSimAdaptiveTotalTrustsACutThatHelped(t *testing.T) {
+	for seed := range uint64(2) {
+		scenario := sim.Server{Workers: 12, Mean: 60 * ms, Work: sim.Lognormal(0.1)}.Steps(12*sec, 20*sec, 21*sec)
+		scenario.Seed = seed
+		r, idlest := sim.Run(t, scenario, adaptive), 1.0
+		for at := 13 * sec; at < 18*sec; at += sec / 4 {
+			idlest = min(idlest, r.Between(at, at+sec/4).Busy/6)
+		}
+		within(t, "the least use of the workers that are left", idlest, 0.9, 1.001)
+	}
+}
+
+// Work that slows by about the headroom has the latency that is aimed for at any total below the knee.
+// One seed drifts down in small steps, and the other is cut at once.
+func TestSimAdaptiveTotalWhenWorkSlowsByTheHeadroom(t *testing.T) {
+	for _, seed := range []uint64{2, 4} {
+		scenario := sim.Server{Workers: 12, Mean: 60 * ms, Work: sim.Lognormal(0.5)}.Under(2, 0, 70*sec)
+		scenario.Seed, scenario.Changes = seed, []sim.Change{{At: 30 * sec, Workers: 12, Slowdown: 1.5}}
+		within(t, "use of the workers", sim.Run(t, scenario, adaptive).Between(68*sec, 70*sec).Busy/12, 0.9, 1.001)
+	}
+}
+
 func TestSimAdaptiveTotalWithMixedEndpoints(t *testing.T) {
 	r := sim.Run(t, sim.Server{Workers: 16, Mean: sec, Work: sim.Mixed}.Under(2, 5*time.Minute, 15*time.Minute), adaptive)
 	within(t, "goodput", r.Goodput(0), 0.9, 1.01)
