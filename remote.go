@@ -81,8 +81,8 @@ func (r *Remote) Close() {
 }
 
 // Decide asks the server. With no answer in time, or a 5xx, a 408 or a bare 429, d is Degraded and
-// follows FailClosed. A call that the server rejects with another 4xx, as for a wrong
-// token, is an error that wraps ErrInvalid.
+// follows FailClosed. A redirect, or another 4xx, as for a wrong
+// address or token, is an error that wraps ErrInvalid.
 //
 // The end of ctx does not end the call, or a client could get past the limiter
 // by hanging up; it does end a Wait, with a refusal. An outcome's Rule has only its Name, and its Quota only Limit,
@@ -195,7 +195,7 @@ func (r *Remote) call(ctx context.Context, path string, body []byte, wait time.D
 	case v == nil && status == http.StatusConflict:
 		err = ErrLeaseLost
 	// A gateway in between may time out or shed load, which says nothing about the call.
-	case status/100 == 4 && status != http.StatusRequestTimeout && status != http.StatusTooManyRequests:
+	case status/100 == 3, status/100 == 4 && status != http.StatusRequestTimeout && status != http.StatusTooManyRequests:
 		err = fmt.Errorf("%w: the Weir server answered %d: %.300q", ErrInvalid, status, bytes.TrimSpace(text))
 		r.report(&r.rejected, "the Weir server rejected a call", err)
 	case err == nil:

@@ -124,7 +124,7 @@ func TestNoRequestPassesForAnOutage(t *testing.T) {
 	equal(t, "error", remote.Decide(gone, &weir.Request{}, &d), nil)
 	equal(t, "the verdict on a client that hung up", d.Rule, "closed")
 
-	for _, status := range []int{401, 403, 404} {
+	for _, status := range []int{301, 308, 401, 403, 404} {
 		guard := http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(status) })
 		equal(t, fmt.Sprint(status), errors.Is(remoteOf(t, guard, weir.RemoteOptions{}).Decide(t.Context(), &weir.Request{}, &d), weir.ErrInvalid), true)
 	}
