@@ -13,6 +13,8 @@
 #   /app/...      says whether the decision was degraded, and whether it saw X-Bypass or X-Edge
 #   /check        passes its body to the plain check call, and returns the decision
 # Its hooks read the headers App-User (authenticate), App-Plan (attributes) and App-Redirect (refuse).
+# The user "crash" makes its hook raise. Outside the middleware, an error tracker prints "tracked: a secret"
+# if it can find those words in the request, or in Python in the locals of Weir's frames, or else "tracked: nothing".
 #
 # Each run has a host of its own, and so fresh tallies. In a step, HOST stands for that host and PAD for
 # `pad` letters; header lines take Go's escapes; `json` lists some fields of the body; `sets` gives the

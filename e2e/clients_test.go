@@ -54,6 +54,14 @@ func TestClients(t *testing.T) {
 		}
 	})
 
+	eachClientApp(t, apps, "an error tracker sees no bypass header", func(t *testing.T, app clientApp, host string) {
+		app.play(t, host, clientStep{Send: "GET /app/work?crash", Headers: []string{"X-Edge: a secret"}, Status: 500})
+		app.play(t, host, clientStep{Send: "GET /app/x", Headers: []string{"X-Edge: a secret", "App-User: crash"}, Status: 500})
+		if app.Await("forged user"); !strings.Contains(app.Output(), "tracked: ") || strings.Contains(app.Output(), "tracked: a secret") {
+			t.Error("no error was tracked, or one was with the secret")
+		}
+	})
+
 	// Werkzeug and Starlette decode this to the rule's path. The other two route it nowhere.
 	eachClientApp(t, apps[1:3], "an escaped slash", func(t *testing.T, app clientApp, host string) {
 		app.play(t, host, clientStep{Send: "GET /app%2Fwp-admin", Status: 403})
@@ -122,8 +130,11 @@ func TestClientsAreLoudAboutAWrongToken(t *testing.T) {
 	apps := startClientApps(t, "http://"+serveClients(t).HTTP, map[string]any{"token": "not-the-token"})
 	defer stopClientApps(apps)
 	eachClientApp(t, apps, "error", func(t *testing.T, app clientApp, host string) {
-		app.play(t, host, clientStep{Send: "GET /app/x", Status: 500})
+		app.play(t, host, clientStep{Send: "GET /app/x", Headers: []string{"X-Bypass: a secret"}, Status: 500})
 		app.Await("weir: check the token and the URL: 401")
+		if app.Await("tracked: "); strings.Contains(app.Output(), "tracked: a secret") {
+			t.Error("an error tracker saw the bypass header")
+		}
 		if strings.Contains(app.Output(), "not-the-token") {
 			t.Error("the token is in the log")
 		}

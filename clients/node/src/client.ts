@@ -88,10 +88,14 @@ export class Client {
       this.#bypass = verdict.strip;
       return verdict;
     }
-    // Before the first verdict, names are all there is to go by.
-    const strip = this.#bypass ?? Object.keys(check.request?.headers ?? {}).filter((name) => /bypass/i.test(name));
     // A job that waits has a hard cap, so silence never admits it.
-    return { ...this.#failure(reply, wait ? 503 : this.#outageStatus), strip };
+    return { ...this.#failure(reply, wait ? 503 : this.#outageStatus), strip: this.bypassHeaders(Object.keys(check.request?.headers ?? {})) };
+  }
+
+  /** What to strip from a request that has these headers and gets no verdict. */
+  bypassHeaders(names: string[]): string[] {
+    // Before the first verdict, names are all there is to go by.
+    return this.#bypass ?? names.filter((name) => /bypass/i.test(name));
   }
 
   /** Settles a ticket, once. It never rejects. */

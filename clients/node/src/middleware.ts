@@ -63,9 +63,14 @@ export class Gate extends Hold {
 }
 
 async function open<Req extends IncomingMessage>(client: Client, req: Req, hooks: Omit<Hooks<Req>, "refuse">): Promise<Gate> {
-  const identity = { request: describe(req), attributes: await hooks.attributes?.(req), authenticated: await hooks.authenticate?.(req) };
-  const gate = new Gate(client, identity, await client.check(identity));
-  for (const name of gate.decision.strip) strip(req, name.toLowerCase());
+  let gate: Gate | undefined;
+  try {
+    const identity = { request: describe(req), attributes: await hooks.attributes?.(req), authenticated: await hooks.authenticate?.(req) };
+    gate = new Gate(client, identity, await client.check(identity));
+  } finally {
+    // An error takes the request to the application's handlers and trackers.
+    for (const name of gate?.decision.strip ?? client.bypassHeaders(Object.keys(req.headers))) strip(req, name.toLowerCase());
+  }
   if (gate.decision.delayMs) await sleep(gate.decision.delayMs);
   return gate;
 }

@@ -15,7 +15,10 @@ const site = express.Router();
 site.use(
   middleware(client, {
     attributes: (req) => ({ plan: req.get("App-Plan") }),
-    authenticate: async (req) => req.get("App-User") && { user: req.get("App-User") },
+    authenticate: async (req) => {
+      if (req.get("App-User") === "crash") throw new Error("forged user");
+      return req.get("App-User") && { user: req.get("App-User") };
+    },
     refuse: (req, res, decision) => (req.get("App-Redirect") ? res.redirect(303, "/sorry") : refuse(res, decision)),
   }),
 );
@@ -71,6 +74,10 @@ app.get("/job", async (req, res) => {
   res.json({ answers });
 });
 app.use("/app", site);
+app.use((error, req, res, next) => {
+  console.error(`tracked: ${JSON.stringify([req.headers, req.headersDistinct, req.rawHeaders]).includes("a secret") ? "a secret" : "nothing"}`);
+  next(error);
+});
 
 const server = http.createServer({ maxHeaderSize: 100_000 }, app);
 const verifyClient = async ({ req }, done) => {

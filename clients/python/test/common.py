@@ -1,9 +1,12 @@
 """The client and the hooks of both applications."""
 
+import contextlib
 import dataclasses
 import json
 import os
 import ssl
+import sys
+import traceback
 
 from weir_client import Client
 
@@ -16,7 +19,20 @@ def action_options(query):
     return {"cost": int(query.get("cost", 1)), "peek": "peek" in query}
 
 
+@contextlib.contextmanager
+def tracker(request):
+    try:
+        yield
+    except Exception as error:
+        frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+        seen = repr([request, [frame.f_locals for frame in frames if "weir_client" in frame.f_code.co_filename]])
+        print("tracked:", "a secret" if "a secret" in seen else "nothing", file=sys.stderr, flush=True)
+        raise
+
+
 def user(name):
+    if name == "crash":
+        raise RuntimeError("forged user")
     return {"user": name} if name else None
 
 

@@ -4,7 +4,7 @@ import os
 import threading
 import time
 
-from common import action_options, as_json, client, tell, user
+from common import action_options, as_json, client, tell, tracker, user
 from flask import Flask, redirect, request
 from weir_client import Hold, WSGIMiddleware
 from werkzeug.middleware.dispatcher import DispatcherMiddleware
@@ -98,4 +98,11 @@ limited = WSGIMiddleware(
     authenticate=lambda environ: user(environ.get("HTTP_APP_USER")),
     refuse=lambda environ, _decision: redirect("/sorry", 303) if "HTTP_APP_REDIRECT" in environ else None,
 )
-app.wsgi_app = ProxyFix(DispatcherMiddleware(app.wsgi_app, {"/app": limited}))
+
+
+def tracked(environ, start_response):
+    with tracker(environ):
+        return limited(environ, start_response)
+
+
+app.wsgi_app = ProxyFix(DispatcherMiddleware(app.wsgi_app, {"/app": tracked}))

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from common import action_options, as_json, client, tell, user
+from common import action_options, as_json, client, tell, tracker, user
 from starlette.applications import Starlette
 from starlette.datastructures import Headers
 from starlette.middleware import Middleware
@@ -93,6 +93,14 @@ async def check(request):
     return JSONResponse(as_json(await client.acheck(**await request.json())))
 
 
+def tracked(app):
+    async def call(scope, receive, send):
+        with tracker(scope):
+            await app(scope, receive, send)
+
+    return call
+
+
 weir = Middleware(
     ASGIMiddleware,
     client=client,
@@ -107,5 +115,5 @@ routes = [
     WebSocketRoute("/ws", socket),
     Route("/{_:path}", other),
 ]
-site = Starlette(routes=routes, middleware=[weir])
+site = Starlette(routes=routes, middleware=[Middleware(tracked), weir])
 app = Starlette(routes=[Route("/check", check, methods=["POST"]), Route("/job", job), Mount("/app", site)])

@@ -92,11 +92,27 @@ map '/job' do
   end)
 end
 
+tracker = Struct.new(:app) do
+  def call(env)
+    app.call(env)
+  rescue StandardError
+    warn "tracked: #{env.value?('a secret') ? 'a secret' : 'nothing'}"
+    raise
+  end
+end
+
+authenticate = lambda do |env|
+  raise 'forged user' if env['HTTP_APP_USER'] == 'crash'
+
+  { user: env['HTTP_APP_USER'] } if env['HTTP_APP_USER']
+end
+
 map '/app' do
+  use tracker
   use Rack::Lint
   use Weir::Middleware, client: client,
                         attributes: ->(env) { { plan: env['HTTP_APP_PLAN'] } },
-                        authenticate: ->(env) { { user: env['HTTP_APP_USER'] } if env['HTTP_APP_USER'] },
+                        authenticate: authenticate,
                         refuse: ->(env, _decision) { [303, { 'location' => '/sorry' }, []] if env['HTTP_APP_REDIRECT'] }
   run ->(env) { routes[env['PATH_INFO']].call(env) }
 end

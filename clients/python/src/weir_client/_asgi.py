@@ -8,7 +8,7 @@ from urllib.parse import quote
 
 from ._client import Attributes, Client, Identity
 from ._decision import Decision, missing_headers
-from ._gate import KEY, UNIX_PEER, UNKNOWN_PEER, AsyncGate, describe
+from ._gate import KEY, UNIX_PEER, UNKNOWN_PEER, AsyncGate, abandon, describe
 
 Scope = MutableMapping[str, Any]
 Message = MutableMapping[str, Any]
@@ -42,16 +42,9 @@ class ASGIMiddleware:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] not in ("http", "websocket"):
             return await self.app(scope, receive, send)
-        identity: Identity = {
-            "request": _describe(scope, receive),
-            "attributes": await _result(self.attributes(scope)) if self.attributes else None,
-            "authenticated": await _result(self.authenticate(scope)) if self.authenticate else None,
-        }
-        decision = await self.client.acheck(**identity)
         # Changed in place, since outer middleware reads what the router adds to the scope.
-        gate = scope[KEY] = AsyncGate(decision, self.client, identity)
-        if hidden := {name.lower().encode() for name in decision.strip}:
-            scope["headers"] = [line for line in scope["headers"] if line[0].lower() not in hidden]
+        gate = scope[KEY] = await self._open(scope, receive)
+        decision = gate.decision
 
         async def send_with_headers(message: Message) -> None:
             if message["type"] in _STARTS:
@@ -67,6 +60,21 @@ class ASGIMiddleware:
             if response is not None:
                 return await response(scope, receive, send_with_headers)
         await _refuse(scope, receive, send, decision)
+
+    async def _open(self, scope: Scope, receive: Receive) -> AsyncGate:
+        request = _describe(scope, receive)
+        try:
+            identity: Identity = {
+                "request": request,
+                "attributes": await _result(self.attributes(scope)) if self.attributes else None,
+                "authenticated": await _result(self.authenticate(scope)) if self.authenticate else None,
+            }
+            decision = await self.client.acheck(**identity)
+        except BaseException:
+            _strip(scope, abandon(self.client, request))
+            raise
+        _strip(scope, decision.strip)
+        return AsyncGate(decision, self.client, identity)
 
 
 async def _run(app: App, gate: AsyncGate, scope: Scope, receive: Receive, send: Send) -> None:
@@ -113,7 +121,12 @@ async def _refuse(scope: Scope, receive: Receive, send: Send, decision: Decision
     await send({"type": f"{kind}.body", "body": body})
 
 
-def _describe(scope: Scope, receive: Receive) -> dict[str, object]:
+def _strip(scope: Scope, names: Iterable[str]) -> None:
+    if hidden := {name.lower().encode("latin1") for name in names}:
+        scope["headers"] = [line for line in scope["headers"] if line[0].lower() not in hidden]
+
+
+def _describe(scope: Scope, receive: Receive) -> dict[str, Any]:
     path = scope["raw_path"].decode("latin1") if scope.get("raw_path") else quote(scope["path"])
     uri = f"{path}?{scope.get('query_string', b'').decode('latin1')}"
     lines = ((name.decode("latin1"), value.decode("latin1")) for name, value in scope["headers"])

@@ -5,7 +5,7 @@ import logging
 import math
 import ssl
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Literal, TypedDict, Unpack
 
@@ -112,6 +112,11 @@ class Client:
         """report, for asyncio."""
         self._acknowledge(await self._transport.apost("/v1/identity", _encode(identity)))
 
+    def bypass_headers(self, names: Iterable[str]) -> Sequence[str]:
+        """What to strip from a request that has these headers and gets no verdict."""
+        # Before the first verdict, names are all there is to go by.
+        return [name for name in names if "bypass" in name.lower()] if self._bypass is None else self._bypass
+
     def close(self) -> None:
         """Close the idle connections."""
         self._transport.close()
@@ -124,9 +129,7 @@ class Client:
         if (verdict := parse(reply)) is not None:
             self._bypass = verdict.strip
             return verdict
-        if (strip := self._bypass) is None:
-            # Before the first verdict, names are all there is to go by.
-            strip = [name for name in (check.get("request") or {}).get("headers") or () if "bypass" in name.lower()]
+        strip = self.bypass_headers((check.get("request") or {}).get("headers") or ())
         # A job that waits has a hard cap, so silence never admits it.
         return replace(self._failure(reply, 503 if wait else self._outage_status), strip=strip)
 

@@ -2,7 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 from ._client import Attributes, Check, Client, Identity
 from ._decision import Decision
@@ -16,12 +17,19 @@ UNKNOWN_PEER = "0.0.0.0"
 Cost = int | Mapping[str, int] | None
 
 
-def describe(method: str, uri: str, peer: str, lines: Iterable[tuple[str, str]]) -> dict[str, object]:
+def describe(method: str, uri: str, peer: str, lines: Iterable[tuple[str, str]]) -> dict[str, Any]:
     """The raw request of the HTTP API. Each character stands for one byte."""
     headers: dict[str, list[str]] = {}
     for name, value in lines:
         headers.setdefault(name, []).append(value)
     return {"encoding": "latin1", "method": method, "uri": uri, "peer": peer, "headers": headers}
+
+
+def abandon(client: Client, request: dict[str, Any]) -> Sequence[str]:
+    """Name what to strip from a request whose check has raised, and empty it: error trackers read frames' locals."""
+    names = client.bypass_headers(request["headers"])
+    request.clear()
+    return names
 
 
 def _action(

@@ -10,7 +10,7 @@ from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
 from ._client import Attributes, Client, Identity
 from ._decision import Decision, missing_headers
-from ._gate import KEY, UNIX_PEER, Gate, describe
+from ._gate import KEY, UNIX_PEER, Gate, abandon, describe
 
 Hook = Callable[[WSGIEnvironment], Attributes | None]
 
@@ -30,15 +30,8 @@ class WSGIMiddleware:
     """Returns the response to a refused request, or None for the default."""
 
     def __call__(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
-        identity: Identity = {
-            "request": _describe(environ),
-            "attributes": self.attributes(environ) if self.attributes else None,
-            "authenticated": self.authenticate(environ) if self.authenticate else None,
-        }
-        decision = self.client.check(**identity)
-        gate = environ[KEY] = Gate(decision, self.client, identity)
-        for name in decision.strip:
-            environ.pop("HTTP_" + name.upper().replace("-", "_"), None)
+        gate = environ[KEY] = self._open(environ)
+        decision = gate.decision
 
         def start(status: str, headers: list[tuple[str, str]], exc_info: Any = None) -> Callable[[bytes], object]:
             added = missing_headers(decision, (name for name, _ in headers))
@@ -51,6 +44,21 @@ class WSGIMiddleware:
         body, status, headers = decision.refusal()
         start_response(f"{status} {responses.get(status, 'Refused')}", list(headers.items()))
         return [] if environ["REQUEST_METHOD"] == "HEAD" else [body]
+
+    def _open(self, environ: WSGIEnvironment) -> Gate:
+        request = _describe(environ)
+        try:
+            identity: Identity = {
+                "request": request,
+                "attributes": self.attributes(environ) if self.attributes else None,
+                "authenticated": self.authenticate(environ) if self.authenticate else None,
+            }
+            decision = self.client.check(**identity)
+        except BaseException:
+            _strip(environ, abandon(self.client, request))
+            raise
+        _strip(environ, decision.strip)
+        return Gate(decision, self.client, identity)
 
 
 class _Response:
@@ -101,7 +109,12 @@ class _Response:
         self._gate.finish(self._status or 500, aborted=self._status is None)
 
 
-def _describe(environ: WSGIEnvironment) -> dict[str, object]:
+def _strip(environ: WSGIEnvironment, names: Iterable[str]) -> None:
+    for name in names:
+        environ.pop("HTTP_" + name.upper().replace("-", "_"), None)
+
+
+def _describe(environ: WSGIEnvironment) -> dict[str, Any]:
     # ProxyFix overwrites the peer and the host with what the client's headers claim.
     sent = {**environ, **environ.get("werkzeug.proxy_fix.orig", {})}
     uri = sent.get("RAW_URI") or sent.get("REQUEST_URI")

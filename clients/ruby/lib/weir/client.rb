@@ -36,7 +36,7 @@ module Weir
       verdict = parse(reply)
       @bypass = verdict.strip if verdict
       # A job that waits has a hard cap, so silence never admits it.
-      verdict || failure(reply, wait.zero? ? @outage_status : 503, bypass_headers(fields[:request]))
+      verdict || failure(reply, wait.zero? ? @outage_status : 503, fields.dig(:request, :headers))
     end
 
     # Settles a ticket, once. The answer is :done, :invalid, :unavailable, or :gone for a ticket
@@ -54,6 +54,10 @@ module Weir
       failure(reply, @outage_status) unless reply.status == 204
       nil
     end
+
+    # What to strip from a request that has these headers and gets no verdict: those
+    # that the last verdict named. Before the first, names are all there is to go by.
+    def bypass_headers(names) = @bypass || names.map(&:to_s).grep(/bypass/i)
 
     # Closes the idle connections.
     def close = @transport.close
@@ -99,10 +103,7 @@ module Weir
       ANSWERS.fetch(reply.status, :unavailable).tap { |name| log(name.to_s, reply) unless name in :done | :gone }
     end
 
-    # Those that the last verdict named. Before the first, names are all there is to go by.
-    def bypass_headers(request) = @bypass || request.to_h[:headers].to_h.keys.map(&:to_s).grep(/bypass/i)
-
-    def failure(reply, outage_status, strip = [])
+    def failure(reply, outage_status, headers = nil)
       case status = reply.status
       in 300..399 | 401 | 403..405 then raise ConfigurationError, "weir: check the token and the URL: #{reply.cause}"
       # What a client can provoke must never earn it the outage's verdict.
@@ -112,7 +113,7 @@ module Weir
         fields = { allowed: status == 200, reason: 'unavailable', degraded: true }
       end
       log(fields[:reason], reply)
-      Decision.new(status, fields.merge(strip:))
+      Decision.new(status, fields.merge(strip: bypass_headers(headers.to_h.keys)))
     end
 
     def log(reason, reply)

@@ -71,10 +71,14 @@ module Weir
     end
 
     def admit(env)
-      identity = { request: describe(env), attributes: @attributes&.call(env), authenticated: @authenticate&.call(env) }
+      request = describe(env)
+      identity = { request:, attributes: @attributes&.call(env), authenticated: @authenticate&.call(env) }
       decision = @client.check(**identity)
-      decision.strip.each { |name| env.delete("HTTP_#{name.upcase.tr('-', '_')}") }
       env['weir.gate'] = Gate.new(decision, @client, identity)
+    ensure
+      # An error takes the env to the application's handlers and trackers.
+      names = decision&.strip || @client.bypass_headers(request.to_h[:headers].to_h.keys)
+      names.each { |name| env.delete("HTTP_#{name.upcase.tr('-', '_')}") }
     end
 
     def refusal(env, decision)
