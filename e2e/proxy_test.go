@@ -74,9 +74,12 @@ func TestProxyBelievesOnlyTrustedHops(t *testing.T) {
 
 func TestProxyRemovesHeadersThatPassForOthers(t *testing.T) {
 	t.Parallel()
-	const rules = "attributes: {key: {header: X-Api-Key}, team: {header: X_Team}}\nrules: [{name: all, by: [key, team], limit: 9/1m}]"
+	const rules = "attributes: {key: {header: X-Api-Key}, team: {header: X_Team}}\nexempt: [{name: edge, header: X-Bypass, secret_env: BYPASS_SECRET}]\nrules: [{name: all, by: [key, team], limit: 9/1m}]"
 	e := startProxy(t, "http://"+startApp(t, echoRequest), "--policy", testbed.Policy(t, rules))
-	for name, kept := range map[string]bool{"X-Api-Key": true, "X_api-Key": false, "X_team": true, "X-Team": false, "Weir_cost": false, "X_other": true} {
+	for name, kept := range map[string]bool{
+		"X-Api-Key": true, "X_api-Key": false, "X_team": true, "X-Team": false, "Weir_cost": false, "X_other": true,
+		"X.api.key": false, "X.forwarded~for": false, "X_bypass": false, "X.other": true,
+	} {
 		if saw := seenIn(t, sendRaw(t, "127.0.0.1", e.address, "GET /", name+": 1")).Header; (saw[name] != nil) != kept {
 			t.Errorf("of %s the application got %v", name, saw)
 		}

@@ -4,6 +4,7 @@ import (
 	"net/http"
 	"net/http/httputil"
 	"strings"
+	"unicode"
 
 	"github.com/weir/weir/internal/normal"
 	"github.com/weir/weir/policy"
@@ -28,7 +29,7 @@ func (p *proxy) rewrite(r *httputil.ProxyRequest) {
 		case read == costHeader, read == outcomeHeader,
 			// Even a trusted proxy lets a client's X_Forwarded_For through.
 			describesClient(read) && (!trusted || read != name),
-			passesForAttribute(inForce, name, read):
+			passesForAnother(inForce, name, read):
 			delete(out.Header, name)
 		}
 	}
@@ -46,12 +47,19 @@ func (p *proxy) rewrite(r *httputil.ProxyRequest) {
 	out.Header.Set("X-Forwarded-For", hops)
 }
 
-// asRead is a header's name to CGI, WSGI and Rack, which read an underscore as a hyphen.
+// asRead is a header's name to an application that gets it as a variable. CGI, WSGI and Rack
+// cannot tell an underscore from a hyphen, PHP a dot either, and some servers any punctuation.
 func asRead(name string) string {
-	if !strings.Contains(name, "_") {
+	read := strings.Map(func(r rune) rune {
+		if unicode.IsLetter(r) || unicode.IsDigit(r) {
+			return r
+		}
+		return '-'
+	}, name)
+	if read == name {
 		return name
 	}
-	return http.CanonicalHeaderKey(strings.ReplaceAll(name, "_", "-"))
+	return http.CanonicalHeaderKey(read)
 }
 
 // describesClient reports whether an application would take a header for its proxy's word.
@@ -59,22 +67,28 @@ func describesClient(name string) bool {
 	return name == "X-Real-Ip" || strings.HasPrefix(name, "X-Forwarded-")
 }
 
-// passesForAttribute reports whether the application could take a header that p has not
+// passesForAnother reports whether the application could take a header that p has not
 // read for one that it reads. A key sent as X_Api_Key would then be served, and not counted.
-func passesForAttribute(p *policy.Policy, name, read string) bool {
+func passesForAnother(p *policy.Policy, name, read string) bool {
 	var same, alike bool
-	compare := func(sources []policy.Source) {
+	compare := func(header string) {
+		if len(header) == len(name) {
+			same, alike = same || header == name, alike || asRead(header) == read
+		}
+	}
+	compareAll := func(sources []policy.Source) {
 		for i := range sources {
-			if source := sources[i].Header; len(source) == len(name) {
-				same, alike = same || source == name, alike || asRead(source) == read
-			}
+			compare(sources[i].Header)
 		}
 	}
 	for _, a := range p.Attributes {
-		compare(a.Sources)
+		compareAll(a.Sources)
 	}
 	for _, issuer := range p.Issuers {
-		compare(issuer.Sources)
+		compareAll(issuer.Sources)
+	}
+	for _, exemption := range p.Exempt.List {
+		compare(exemption.Header)
 	}
 	return alike && !same
 }
