@@ -1,8 +1,7 @@
 package rls
 
 import (
-	"maps"
-	"slices"
+	"bytes"
 	"strconv"
 
 	"github.com/go-json-experiment/json"
@@ -16,98 +15,63 @@ var codeNames = [...]string{"UNKNOWN", OK: "OK", OverLimit: "OVER_LIMIT"}
 // UnitNames has each unit's name at its number.
 var UnitNames = []string{"UNKNOWN", Second: "SECOND", Minute: "MINUTE", Hour: "HOUR", Day: "DAY", Month: "MONTH", Year: "YEAR", Week: "WEEK"}
 
-// AppendJSON adds r to b as protojson would write it, in a fraction of the time.
+// jsonResponse is a RateLimitResponse as protojson writes one, which takes several times as long over it.
+type jsonResponse struct {
+	Code           string         `json:"overallCode"`
+	Statuses       []jsonStatus   `json:"statuses,omitempty"`
+	Headers        []Entry        `json:"responseHeadersToAdd,omitempty"`
+	RequestHeaders []Entry        `json:"requestHeadersToAdd,omitempty"`
+	Metadata       map[string]any `json:"dynamicMetadata,omitzero"`
+}
+
+type jsonStatus struct {
+	Code      string     `json:"code"`
+	Limit     *jsonLimit `json:"currentLimit,omitzero"`
+	Remaining uint32     `json:"limitRemaining,omitzero"`
+	Reset     string     `json:"durationUntilReset,omitzero"`
+}
+
+type jsonLimit struct {
+	Name            string `json:"name,omitzero"`
+	RequestsPerUnit uint32 `json:"requestsPerUnit,omitzero"`
+	Unit            string `json:"unit,omitzero"`
+	UnitMultiplier  uint32 `json:"unitMultiplier,omitzero"`
+}
+
+var jsonOptions = json.JoinOptions(json.Deterministic(true), jsontext.AllowInvalidUTF8(true))
+
+// AppendJSON adds r to b in protobuf's JSON.
 func (r *Response) AppendJSON(b []byte) ([]byte, error) {
-	w := append(jsonText(b), '{').text("overallCode", codeNames[r.Code]).open("statuses", '[')
-	for i := range r.Statuses {
-		w = w.status(&r.Statuses[i])
+	out := jsonResponse{Code: codeNames[r.Code], Headers: r.Headers, RequestHeaders: r.RequestHeaders}
+	for _, s := range r.Statuses {
+		status := jsonStatus{Code: codeNames[s.Code], Remaining: s.Remaining}
+		if s.HasLimit {
+			status.Limit, status.Reset = limitJSON(s.Limit), strconv.FormatInt(s.ResetSeconds, 10)+"s"
+		}
+		out.Statuses = append(out.Statuses, status)
 	}
-	w = append(w, ']').headers("responseHeadersToAdd", r.Headers).headers("requestHeadersToAdd", r.RequestHeaders)
-	if len(r.Metadata)+len(r.MoreMetadata) == 0 {
-		return append(w, '}'), nil
-	}
-	w = w.open("dynamicMetadata", '{')
-	for _, m := range r.Metadata {
-		w = append(w.next().quote(m.Key), ':').quote(m.Value)
-	}
-	if len(r.MoreMetadata) == 0 {
-		return append(w, "}}"...), nil
-	}
-	var more structpb.Struct
-	if err := proto.Unmarshal(r.MoreMetadata, &more); err != nil {
-		return nil, err
-	}
-	for _, m := range r.Metadata {
-		delete(more.Fields, m.Key)
-	}
-	for _, key := range slices.Sorted(maps.Keys(more.Fields)) {
-		value, err := json.Marshal(more.Fields[key].AsInterface(), json.Deterministic(true))
-		if err != nil {
+	if len(r.Metadata)+len(r.MoreMetadata) > 0 {
+		var more structpb.Struct
+		if err := proto.Unmarshal(r.MoreMetadata, &more); err != nil {
 			return nil, err
 		}
-		w = append(append(w.next().quote(key), ':'), value...)
-	}
-	return append(w, "}}"...), nil
-}
-
-// jsonText is an object under way. As in protobuf, a field with its zero value is left out.
-type jsonText []byte
-
-func (w jsonText) status(s *Status) jsonText {
-	w = append(w.next(), '{').text("code", codeNames[s.Code]).number("limitRemaining", s.Remaining)
-	if l := &s.Limit; s.HasLimit {
-		w = w.open("currentLimit", '{').text("name", l.Name).number("requestsPerUnit", l.RequestsPerUnit)
-		if l.Unit != 0 {
-			w = w.text("unit", UnitNames[l.Unit])
+		out.Metadata = more.AsMap()
+		for _, m := range r.Metadata {
+			out.Metadata[m.Key] = m.Value
 		}
-		if l.UnitMultiplier > 1 {
-			w = w.number("unitMultiplier", l.UnitMultiplier)
-		}
-		w = append(strconv.AppendInt(append(w, '}').open("durationUntilReset", '"'), s.ResetSeconds, 10), `s"`...)
 	}
-	return append(w, '}')
+	text := bytes.NewBuffer(b)
+	err := json.MarshalWrite(text, &out, jsonOptions)
+	return text.Bytes(), err
 }
 
-func (w jsonText) headers(name string, headers []Entry) jsonText {
-	if len(headers) == 0 {
-		return w
+func limitJSON(l Limit) *jsonLimit {
+	out := &jsonLimit{Name: l.Name, RequestsPerUnit: l.RequestsPerUnit}
+	if l.Unit != 0 {
+		out.Unit = UnitNames[l.Unit]
 	}
-	w = w.open(name, '[')
-	for _, h := range headers {
-		w = append(append(w.next(), '{').text("key", h.Key).text("value", h.Value), '}')
+	if l.UnitMultiplier > 1 {
+		out.UnitMultiplier = l.UnitMultiplier
 	}
-	return append(w, ']')
-}
-
-// next adds a comma, unless an object or a list has just been opened.
-func (w jsonText) next() jsonText {
-	if last := w[len(w)-1]; last == '{' || last == '[' {
-		return w
-	}
-	return append(w, ',')
-}
-
-func (w jsonText) field(name string) jsonText {
-	return append(append(append(w.next(), '"'), name...), `":`...)
-}
-
-func (w jsonText) open(name string, first byte) jsonText { return append(w.field(name), first) }
-
-func (w jsonText) text(name, value string) jsonText {
-	if value == "" {
-		return w
-	}
-	return w.field(name).quote(value)
-}
-
-func (w jsonText) number(name string, n uint32) jsonText {
-	if n == 0 {
-		return w
-	}
-	return strconv.AppendUint(w.field(name), uint64(n), 10)
-}
-
-func (w jsonText) quote(text string) jsonText {
-	w, _ = jsontext.AppendQuote(w, text) // The only error is for invalid UTF-8, which is replaced.
-	return w
+	return out
 }

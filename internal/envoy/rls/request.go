@@ -54,7 +54,10 @@ type Descriptor struct {
 }
 
 // Entry is a key and its value: of a descriptor, a header or metadata.
-type Entry struct{ Key, Value string }
+type Entry struct {
+	Key   string `json:"key,omitzero"`
+	Value string `json:"value,omitzero"`
+}
 
 // Override is the limit that a descriptor asks for.
 type Override struct {
