@@ -25,17 +25,17 @@ type Client struct{ Address, Token string }
 
 // locate gives the address as package endpoint takes it, and the path at which a reverse proxy has put the port.
 func (c Client) locate() (address, mount string) {
-	scheme, rest, isURL := strings.Cut(c.Address, "://")
-	switch {
-	case strings.HasPrefix(c.Address, "unix:"):
+	if strings.HasPrefix(c.Address, "unix:") {
 		return c.Address, ""
-	case isURL:
-		host, _, _ := strings.Cut(rest, "/")
-		return scheme + "://" + host, strings.TrimRight(rest[len(host):], "/")
-	case strings.HasPrefix(c.Address, ":"): // as WEIR_ADMIN is in a server's container
-		return "http://localhost" + c.Address, ""
 	}
-	return "http://" + c.Address, ""
+	scheme, rest, isURL := strings.Cut(c.Address, "://")
+	if !isURL {
+		if scheme, rest = "http", c.Address; strings.HasPrefix(rest, ":") { // as WEIR_ADMIN is in a server's container
+			rest = "localhost" + rest
+		}
+	}
+	host, _, _ := strings.Cut(rest, "/")
+	return scheme + "://" + host, strings.TrimRight(rest[len(host):], "/")
 }
 
 // Call posts body to a path under /api/, or gets the path if body is nil, and decodes the reply.

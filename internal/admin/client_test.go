@@ -28,7 +28,7 @@ func TestClientAddresses(t *testing.T) {
 		return got, err
 	}
 	hostPort := strings.TrimPrefix(server.URL, "http://")
-	for address, mount := range map[string]string{hostPort: "", strings.TrimPrefix(hostPort, "127.0.0.1"): "", server.URL + "/": "", server.URL + "/weir/": "/weir"} {
+	for address, mount := range map[string]string{hostPort: "", strings.TrimPrefix(hostPort, "127.0.0.1"): "", server.URL + "/": "", server.URL + "/weir/": "/weir", hostPort + "/weir": "/weir", hostPort + "/": ""} {
 		if got, err := call(address); err != nil || got != mount+"/api/controls Bearer sesame" {
 			t.Errorf("%s: got %q, %v", address, got, err)
 		}
