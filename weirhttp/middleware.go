@@ -149,21 +149,16 @@ func (m *middleware) serve(w http.ResponseWriter, r *http.Request, next http.Han
 	// Only then is the verdict final, as a request that gets no seat is refused after all.
 	stopped := d.Pause(ctx) != nil || e.Sit(d) != nil
 	d.SetHeaders(w.Header())
-	switch m.observe(r, d); {
+	shown := withoutHeaders(r, d.Strip())
+	switch m.observe(shown, d); {
 	case !d.Allowed:
-		m.Refuse(w, r, d)
+		m.Refuse(w, shown, d)
 		return
 	case stopped:
 		problem.Interrupted().Write(w)
 		return
 	}
-	v.request = *r.WithContext(ctx)
-	if names := d.Strip(); slices.ContainsFunc(names, func(name string) bool { return r.Header[name] != nil }) {
-		v.request.Header = r.Header.Clone()
-		for _, name := range names {
-			delete(v.request.Header, name)
-		}
-	}
+	v.request = *shown.WithContext(ctx)
 	next.ServeHTTP(w, &v.request)
 	if e != nil {
 		e.Saw(http.StatusOK)
@@ -172,6 +167,19 @@ func (m *middleware) serve(w http.ResponseWriter, r *http.Request, next http.Han
 	if form := v.request.MultipartForm; form != r.MultipartForm {
 		r.MultipartForm = form
 	}
+}
+
+// withoutHeaders returns r, or a copy if it has one of those headers.
+func withoutHeaders(r *http.Request, names []string) *http.Request {
+	if !slices.ContainsFunc(names, func(name string) bool { return r.Header[name] != nil }) {
+		return r
+	}
+	stripped := *r
+	stripped.Header = r.Header.Clone()
+	for _, name := range names {
+		delete(stripped.Header, name)
+	}
+	return &stripped
 }
 
 func (m *middleware) observe(r *http.Request, d *weir.Decision) {

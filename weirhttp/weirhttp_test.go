@@ -179,6 +179,23 @@ func TestBypassIsHiddenFromTheHandlerAndHoldsForItsChecks(t *testing.T) {
 	})
 }
 
+func TestBypassIsHiddenFromTheHooks(t *testing.T) {
+	overBoth(t, func(t *testing.T, decider weir.Decider, _ *bytes.Buffer) {
+		seen := map[string]string{}
+		h := guard(decider, weirhttp.Options{
+			Observe: func(r *http.Request, _ *weir.Decision) { seen["observe"] += r.Header.Get("X-Bypass") },
+			Refuse: func(_ http.ResponseWriter, r *http.Request, _ *weir.Decision) {
+				seen["refuse"] += r.Header.Get("X-Bypass")
+			},
+		}, nothing)
+		get(h, "/", "X-Bypass", secret)
+		for range 20 {
+			get(h, "/", "X-Bypass", "the last secret")
+		}
+		equal(t, fmt.Sprint(seen), "map[observe: refuse:]")
+	})
+}
+
 func TestMountedTwiceChargesOnce(t *testing.T) {
 	engine, other := newEngine(shop, io.Discard), newEngine("rules: [{name: other, limit: 2/1m}]", io.Discard)
 	var h http.Handler = http.HandlerFunc(nothing)
