@@ -203,10 +203,11 @@ rules: [{name: per_user, by: [user, ip], limit: %d/1h}]`, limit))
 
 func TestEveryDoorReadsAPathAlike(t *testing.T) {
 	t.Parallel()
-	// The recipe for routers that ignore letter case and suffixes, with nothing left to spend.
-	_, recipe, _ := strings.Cut(docsPage("identity.md"), "## Paths and letter case")
-	_, doors := openDoors(t, `exempt: [{name: assets, when: path.startsWith("/assets/")}]`+"\n"+
-		strings.NewReplacer("5/1m", "0/1m", "100/1m", "0/1m").Replace(codeBlock(recipe, "yaml")))
+	_, doors := openDoors(t, `
+exempt: [{name: assets, when: path.startsWith("/assets/")}]
+rules:
+  - {name: login, when: 'path.glob("/login{,.*}")', by: [ip], limit: 0/1m}
+  - {name: api, when: path.startsWith("/api/"), by: [ip], limit: 0/1m}`)
 	for want, uris := range map[int]string{
 		429: "/login /login/ //login /login?x=1 /%6Cogin /x/../login /assets/../login /assets/..%2Flogin /LOGIN /Login.json /api /API/ /aPi/v1/x",
 		200: "/ /logins /login/x /x?/login /apiary /assets/login",
