@@ -32,7 +32,8 @@ type Process struct{ pid int }
 func Of(pid int) *Process { return &Process{pid} }
 
 // Start runs command with env added, and waits until it listens on addr. The
-// process is killed when tb ends. It inherits no tuning of the Go collector.
+// process is killed when tb ends. It inherits no tuning of the Go collector, and
+// keeps its state apart from the user's own.
 func Start(tb testing.TB, addr string, env []string, command ...string) *Process {
 	tb.Helper()
 	log, err := os.Create(filepath.Join(tb.TempDir(), "log"))
@@ -44,7 +45,7 @@ func Start(tb testing.TB, addr string, env []string, command ...string) *Process
 	cmd.Stdout, cmd.Stderr = log, log
 	cmd.Env = append(slices.DeleteFunc(os.Environ(), func(v string) bool {
 		return strings.HasPrefix(v, "GOGC=") || strings.HasPrefix(v, "GOMEMLIMIT=")
-	}), env...)
+	}), append([]string{"XDG_STATE_HOME=" + tb.TempDir()}, env...)...)
 	if err := cmd.Start(); err != nil {
 		tb.Fatal(err)
 	}
