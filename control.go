@@ -110,7 +110,11 @@ func (p *plan) mute(name string, later []Control) error {
 // AllInShadow reports whether a control has put everything in shadow.
 func (e *Engine) AllInShadow() bool {
 	p := e.plan.Load()
-	return p.muting && slices.ContainsFunc(p.controls, func(c Control) bool { return c.Kind == Shadow && c.Rule == "" })
+	return p.muting && p.allInShadow()
+}
+
+func (p *plan) allInShadow() bool {
+	return slices.ContainsFunc(p.controls, func(c Control) bool { return c.Kind == Shadow && c.Rule == "" })
 }
 
 func (r *rule) mode() policy.Mode {

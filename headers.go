@@ -82,23 +82,16 @@ func (h *headerList) ietf(tightest *Outcome, outcomes []Outcome) {
 	}
 	text := h.text
 	for i, o := range h.listed {
-		text = append(appendSeparator(text, i), o.limit.advert.policy...)
+		text = append(appendSeparator(text, i, ", "), o.limit.advert.policy...)
 	}
 	h.put("Ratelimit-Policy", text)
 	for i, o := range h.listed {
-		text = strconv.AppendInt(append(appendSeparator(text, i), o.limit.advert.remaining...), o.Remaining, 10)
+		text = strconv.AppendInt(append(appendSeparator(text, i, ", "), o.limit.advert.remaining...), o.Remaining, 10)
 		if o.Wait != quota.Never {
 			text = strconv.AppendInt(append(text, ";t="...), roundUp(o.relief(), time.Second), 10)
 		}
 	}
 	h.put("Ratelimit", text)
-}
-
-func appendSeparator(text []byte, i int) []byte {
-	if i > 0 {
-		return append(text, ", "...)
-	}
-	return text
 }
 
 // advert is what never changes of a limit in the IETF headers: its item in

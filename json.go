@@ -33,18 +33,18 @@ func (d *Decision) AppendJSON(b []byte) []byte {
 	b = strconv.AppendBool(append(b, `,"degraded":`...), d.Degraded)
 	b = append(b, `,"rules":[`...)
 	for i := range d.Rules {
-		b = d.Rules[i].appendJSON(appendComma(b, i))
+		b = d.Rules[i].appendJSON(appendSeparator(b, i, ","))
 	}
 	if len(d.Skipped) > 0 {
 		b = append(b, `],"skipped":[`...)
 		for i, r := range d.Skipped {
-			b = appendName(appendComma(b, i), `"`, r.Name)
+			b = appendName(appendSeparator(b, i, ","), `"`, r.Name)
 		}
 	}
 	if strip := d.Strip(); len(strip) > 0 {
 		b = append(b, `],"strip":[`...)
 		for i, name := range strip {
-			b = appendName(appendComma(b, i), `"`, name)
+			b = appendName(appendSeparator(b, i, ","), `"`, name)
 		}
 	}
 	return append(b, "]}"...)
@@ -97,9 +97,10 @@ func appendNumber(b []byte, prefix string, n int64) []byte {
 	return strconv.AppendInt(append(b, prefix...), n, 10)
 }
 
-func appendComma(b []byte, i int) []byte {
+// appendSeparator comes before item i of a list.
+func appendSeparator(b []byte, i int, separator string) []byte {
 	if i > 0 {
-		return append(b, ',')
+		return append(b, separator...)
 	}
 	return b
 }

@@ -3,7 +3,6 @@ package weir
 import (
 	"context"
 	"errors"
-	"slices"
 
 	"github.com/weir/weir/policy"
 	"github.com/weir/weir/seats"
@@ -37,7 +36,7 @@ func (p *plan) configureSeats() {
 		return
 	}
 	config := p.Seats.Config
-	config.Shadow = config.Shadow || slices.ContainsFunc(p.controls, func(c Control) bool { return c.Kind == Shadow && c.Rule == "" })
+	config.Shadow = config.Shadow || p.allInShadow()
 	var err error
 	if p.limiter == nil {
 		p.limiter, err = seats.New(config)

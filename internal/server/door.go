@@ -45,20 +45,19 @@ func (s *Server) allDoors() []*door {
 	}
 }
 
-func (d *door) listen(ctx context.Context) error {
+func (d *door) listen(ctx context.Context) (err error) {
 	network, address := "tcp", d.address
 	if path, ok := strings.CutPrefix(address, UnixPrefix); ok {
 		network, address = "unix", path
 		removeStaleSocket(ctx, path)
 	}
-	l, err := new(net.ListenConfig).Listen(ctx, network, address)
+	d.listener, err = new(net.ListenConfig).Listen(ctx, network, address)
 	switch {
 	case errors.Is(err, syscall.EADDRINUSE):
 		return fmt.Errorf("--%s %s: the address is already in use; stop what listens there, or pass another address or %s", d.name, d.address, Off)
 	case err != nil:
 		return fmt.Errorf("--%s %s: %w", d.name, d.address, err)
 	}
-	d.listener = l
 	return nil
 }
 
